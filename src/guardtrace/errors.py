@@ -1,0 +1,56 @@
+"""What can go wrong. No message here holds content: each is built from fixed text and the guardrail's name."""
+
+from typing import TYPE_CHECKING, Any, Final, Literal
+
+if TYPE_CHECKING:
+    from guardtrace.verdict import Verdict
+
+ErrorKind = Literal[
+    "timeout",
+    "unreachable",
+    "rate_limited",
+    "service_error",
+    "bad_response",
+    "bad_request",
+    "unauthorized",
+    "entitlements_missing",
+    "feature_disabled",
+    "too_large",
+    "config",
+    "rule_error",
+    "degraded",
+]
+
+OUTAGE_KINDS: Final[frozenset[ErrorKind]] = frozenset(
+    {"timeout", "unreachable", "rate_limited", "service_error", "bad_response"}
+)
+"""The service's trouble rather than the caller's: a guard that only logs rides these out."""
+
+
+class GuardrailError(Exception):
+    """No verdict could be had. `kind` equals the span's `error.type`."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind: ErrorKind = kind
+        self.message = message
+        self.trace_id: str | None = None
+
+    def __str__(self) -> str:
+        trace = f" (trace {self.trace_id})" if self.trace_id else ""
+        return f"{self.kind}: {self.message}{trace}"
+
+
+class GuardrailViolation(Exception):
+    """A guardrail blocked the run. The judge's reason is in `verdict.reason`, never in the message."""
+
+    code: Final = "TERMINATION_GUARDRAIL_VIOLATION"
+
+    def __init__(self, title: str, detail: str, verdict: "Verdict") -> None:
+        super().__init__(f"{title}: {detail}")
+        self.title = title
+        self.detail = detail
+        self.verdict = verdict
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.title, self.detail, self.verdict)
