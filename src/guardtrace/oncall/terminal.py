@@ -1,0 +1,48 @@
+"""Terminal output. Everything goes through `plain`, so that text from a trace is only ever text."""
+
+import io
+import json
+import sys
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")
+    return Console(stderr=stderr, width=None if stream.isatty() else 110)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Never read as markup; control characters and direction overrides are spelled out."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return Text(text, style)
+
+
+def facts(rows: Iterable[tuple[str, Text]]) -> RenderableType:
+    """Indented lines with their labels in a column."""
+    table = Table.grid(padding=(0, 1))
+    table.add_column(style="dim", width=9, no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, value in rows:
+        table.add_row(label, value)
+    return Padding(table, (0, 0, 0, 2), expand=False)
+
+
+def print_gaps(out: Console, gaps: Iterable[str]) -> None:
+    for gap in gaps:
+        out.print(plain(f"Incomplete: {gap}", "bold yellow"), soft_wrap=True)
+
+
+def print_error(message: str) -> None:
+    console(stderr=True).print(plain(f"Error: {message}", "red"), soft_wrap=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
