@@ -27,10 +27,17 @@ class ServerThread:
             raise OSError(error.errno, f"the sandbox cannot listen on {HOST}:{port}: {cause}") from None
         self.port: int = listener.getsockname()[1]
         started: Future[Callable[[], object]] = Future()
-        serving = _serve(app, listener, ssl_context, started)
-        self._thread = threading.Thread(
-            target=asyncio.run, args=(serving,), name="guardtrace-sandbox", daemon=True
-        )
+
+        def run() -> None:
+            try:
+                with listener, asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                    runner.run(_serve(app, listener, ssl_context, started))
+            except Exception as error:
+                if started.done():
+                    raise
+                started.set_exception(error)
+
+        self._thread = threading.Thread(target=run, name="guardtrace-sandbox", daemon=True)
         self._thread.start()
         self._ask_to_stop = started.result()
 
@@ -48,19 +55,19 @@ async def _serve(
     loop = asyncio.get_running_loop()
     # With `handler_cancellation`, closing a connection ends its request, however that is hanging.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
-    try:
-        await runner.setup()
-        assert runner.server is not None
-        server = await loop.create_server(runner.server, sock=listener, ssl=ssl_context, backlog=_BACKLOG)
-    except Exception as error:
-        listener.close()
-        started.set_exception(error)
-        return
+    await runner.setup()
+    assert runner.server is not None
+    server = await loop.create_server(runner.server, sock=listener, ssl=ssl_context, backlog=_BACKLOG)
 
     stopping = asyncio.Event()
     started.set_result(partial(loop.call_soon_threadsafe, stopping.set))
     await stopping.wait()
 
+    # A connection that is already accepted takes two turns of the loop to reach aiohttp. Closing the
+    # server before then would leave it open, with its client waiting.
+    loop.remove_reader(listener)
+    for _ in range(2):
+        await asyncio.sleep(0)
     server.close()
     for connection in runner.server.connections:
         if connection.transport is not None:
