@@ -1,5 +1,6 @@
 """UiPath's own client works against the sandbox unchanged."""
 
+from contextlib import closing, contextmanager
 from urllib.parse import urljoin
 
 import pytest
@@ -22,8 +23,11 @@ from uipath.platform.identity import IdentityService
 from guardtrace.sandbox.pii import DETECTORS
 
 
+@contextmanager
 def service_at(url, token):
-    return GuardrailsService(UiPathApiConfig(base_url=url, secret=token), UiPathExecutionContext())
+    service = GuardrailsService(UiPathApiConfig(base_url=url, secret=token), UiPathExecutionContext())
+    with closing(service._client):
+        yield service
 
 
 def definition(validator):
@@ -32,7 +36,8 @@ def definition(validator):
 
 @pytest.fixture
 def service(sandbox):
-    return service_at(sandbox.url, sandbox.token)
+    with service_at(sandbox.url, sandbox.token) as service:
+        yield service
 
 
 @pytest.fixture
@@ -72,4 +77,5 @@ def test_it_understands_a_refusal(service):
 def test_it_signs_in_with_client_credentials(sandbox, judge):
     identity = IdentityService(urljoin(sandbox.url, "/").rstrip("/"))
     token = identity.get_client_credentials_token(sandbox.client_id, sandbox.client_secret).access_token
-    assert service_at(sandbox.url, token).evaluate_guardrail("Hello.", judge).result == Result.PASSED
+    with service_at(sandbox.url, token) as service:
+        assert service.evaluate_guardrail("Hello.", judge).result == Result.PASSED
