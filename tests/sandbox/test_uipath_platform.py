@@ -1,6 +1,7 @@
 """UiPath's own client works against the sandbox unchanged."""
 
-from contextlib import closing, contextmanager
+import asyncio
+from contextlib import contextmanager
 from urllib.parse import urljoin
 
 import pytest
@@ -26,8 +27,10 @@ from guardtrace.sandbox.pii import DETECTORS
 @contextmanager
 def service_at(url, token):
     service = GuardrailsService(UiPathApiConfig(base_url=url, secret=token), UiPathExecutionContext())
-    with closing(service._client):
+    try:
         yield service
+    finally:
+        asyncio.run(service.aclose())
 
 
 def definition(validator):
