@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from guardtrace.oncall import diagnosis
 from guardtrace.oncall.explain import FILE_COUNTS, Evaluation, Explanation, step_files
 from guardtrace.oncall.spans import Span
-from guardtrace.oncall.terminal import facts, plain, print_gaps
+from guardtrace.oncall.terminal import plain, print_facts, print_gaps, print_table
 from guardtrace.oncall.wording import clock, counted, duration
 from guardtrace.telemetry import names
 
@@ -44,9 +43,8 @@ def print_explanation(out: Console, explanation: Explanation, *, show_all: bool 
 def print_evaluation(out: Console, evaluation: Evaluation, *, origin: int) -> None:
     """`origin` is when the trace's first evaluation began."""
     out.print(_heading(evaluation.span, origin))
-    out.print(_waterfall(evaluation))
-    if rows := list(_facts(evaluation)):
-        out.print(facts(rows))
+    print_table(out, _waterfall(evaluation))
+    print_facts(out, _facts(evaluation))
 
 
 def _most_telling(evaluations: list[Evaluation]) -> list[Evaluation]:
@@ -71,7 +69,7 @@ def _heading(span: Span, origin: int) -> Text:
     return Text("  ").join([*parts, plain(where + offset, "dim")])
 
 
-def _waterfall(evaluation: Evaluation) -> RenderableType:
+def _waterfall(evaluation: Evaluation) -> Table:
     whole = evaluation.span
     table = Table.grid(padding=(0, 1))
     table.add_column(width=13, no_wrap=True)
@@ -89,7 +87,7 @@ def _waterfall(evaluation: Evaluation) -> RenderableType:
             duration(step.end - step.start),
             plain(_step_detail(step)),
         )
-    return Padding(table, (0, 0, 0, 2), expand=False)
+    return table
 
 
 def _bar(span: Span, whole: Span, style: str) -> Text:

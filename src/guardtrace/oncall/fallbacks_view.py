@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from guardtrace.oncall.fallbacks import BUCKETS, Group, Report
-from guardtrace.oncall.terminal import facts, plain, print_gaps
+from guardtrace.oncall.terminal import plain, print_facts, print_gaps
 from guardtrace.oncall.wording import clock, counted, duration
 
 _BARS = "·▁▂▃▄▅▆▇█"
@@ -28,7 +28,7 @@ def print_report(out: Console, report: Report, source_arguments: str | None) -> 
     for group in report.groups:
         out.print()
         out.print(_heading(group))
-        out.print(facts(_facts(group, report)))
+        print_facts(out, _facts(group, report))
     if report.groups and source_arguments:
         out.print()
         command = f"guardtrace explain {report.groups[0].traces.ids()[0]} {source_arguments}"

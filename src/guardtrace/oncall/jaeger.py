@@ -4,10 +4,11 @@ Before 2.19 it ignores attribute filters without saying so, so the search is by 
 no paging, so a search that comes back full is split in two by time and asked again.
 """
 
+import json
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from statistics import median_low
 
 import httpx
@@ -27,13 +28,9 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 class Jaeger:
     def __init__(self, url: str, limit: int) -> None:
         """`limit` is how many traces to fetch for one service and operation before giving up."""
-        try:
-            base = httpx.URL(url if "://" in url else f"http://{url}").copy_with(query=None, fragment=None)
-        except httpx.InvalidURL:
-            raise OncallError("--jaeger needs a URL such as http://localhost:16686.") from None
-        self._base = base
+        self._base = _base_url(url)
         self._limit = limit
-        self.label = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self.label = str(self._base.copy_with(userinfo=b"")).rstrip("/")
         self.arguments = f"--jaeger {shlex.quote(self.label)}"
         self.gaps: list[str] = []
 
@@ -84,16 +81,17 @@ class Jaeger:
                 "query.num_traces": str(PAGE),
                 "query.search_depth": str(PAGE),
             }
-            traces, moments = set(), set()
+            traces, markers = set(), {}
             for span in self._spans(http, "traces", query):
                 traces.add(span.trace_id)
-                if span.name == operation and start < (moment := span.start // 1000 * 1000) < end:
-                    moments.add(moment)
+                if span.name == operation and start <= (moment := span.start // 1000 * 1000) <= end:
+                    markers[span.trace_id, span.span_id] = moment
                 yield span
             seen |= traces
-            if len(traces) < PAGE:
+            # On Cassandra the limit counts matching spans, not traces.
+            if max(len(traces), len(markers)) < PAGE:
                 continue
-            if moments:
+            if moments := set(markers.values()) - {start, end}:
                 middle = median_low(moments)
                 pending += [(start, middle), (middle, end)]
             else:
@@ -106,8 +104,8 @@ class Jaeger:
         with self._get(http, "services", {}) as response:
             response.read()
         try:
-            return sorted(map(str, response.raise_for_status().json()["services"] or ()))
-        except (httpx.HTTPStatusError, LookupError, TypeError, ValueError):
+            return sorted(map(str, response.raise_for_status().json().get("services") or ()))
+        except (AttributeError, httpx.HTTPStatusError, TypeError, ValueError):
             raise OncallError(
                 f"{self.label} does not serve Jaeger's /api/v3. Give the address of Jaeger's UI "
                 "without /search or /trace, such as http://localhost:16686."
@@ -132,9 +130,23 @@ class Jaeger:
         try:
             with http.stream("GET", f"api/v3/{path}", params=query) as response:
                 if response.status_code not in (httpx.codes.OK, httpx.codes.NOT_FOUND):
-                    raise OncallError(
-                        f"Jaeger at {self.label} answered {response.status_code} {response.reason_phrase}."
-                    )
+                    raise OncallError(f"Jaeger at {self.label} answered {_refusal(response)}.")
                 yield response
         except httpx.RequestError as error:
             raise OncallError(f"No answer from Jaeger at {self.label}: {error}.") from None
+
+
+def _base_url(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 1 << 16:
+            return url.copy_with(query=None, fragment=None)
+    raise OncallError("--jaeger needs a URL such as http://localhost:16686.")
+
+
+def _refusal(response: httpx.Response) -> str:
+    try:
+        reason = str(json.loads(response.read())["error"]["message"])
+    except (LookupError, TypeError, ValueError):
+        reason = response.reason_phrase
+    return f"{response.status_code}: {reason[:200]}"

@@ -1,7 +1,7 @@
 """A cursor over JSON that is too large to load.
 
-The caller steps through the outer objects and arrays, and `json` decodes each inner value whole. A
-parser that yields an event for every token is several times slower on trace files.
+The caller steps through the outer objects and arrays, and `json` decodes each inner value whole. With
+an event parser such as ijson, merely looping over the events takes as long as a whole report does.
 """
 
 import json
@@ -12,7 +12,7 @@ from typing import Any
 _TOKEN = re.compile(r"[^ \t\r\n]")
 _decode = json.JSONDecoder().raw_decode
 
-# More than any number, literal, escape or `skip_to` match that the end of a chunk can split.
+# More than any number, literal, escape or `recover` match that the end of a chunk can split.
 _MARGIN = 64
 
 
@@ -25,14 +25,19 @@ class JsonStream:
         self._chunks = chunks
         self._text = ""
         self._at = 0
+        self._recover_from = 0
         self._line = 1
         self._line_at = 0
 
     def line(self) -> int:
         """The line that the cursor is on."""
-        self._line += self._text.count("\n", self._line_at, self._at)
-        self._line_at = self._at
-        return self._line
+        return self._count_lines_to(self._at)
+
+    def documents(self) -> Iterator[int]:
+        """Step through the top-level values, giving the line of each. The caller consumes it."""
+        while self.peek():
+            self._recover_from = self._at + 1
+            yield self.line()
 
     def peek(self) -> str:
         """The first character of the next token, or "" at the end."""
@@ -46,6 +51,7 @@ class JsonStream:
     def value(self) -> Any:
         """Decode the next value whole."""
         self.peek()
+        self._recover_from = max(self._recover_from, self._at - _MARGIN)
         while True:
             try:
                 value, end = _decode(self._text, self._at)
@@ -76,15 +82,18 @@ class JsonStream:
             return iter(())
         return self._entries("[", "]")
 
-    def skip_to(self, pattern: re.Pattern[str]) -> bool:
-        """Move to the next match of `pattern`, if there is one."""
-        while not (match := pattern.search(self._text, self._at)):
-            self._at = max(self._at, len(self._text) - _MARGIN)
+    def recover(self, opening: re.Pattern[str]) -> None:
+        """After `BadJson`, move to the `opening` of the next document, or to the end.
+
+        A document that was cut off can swallow the next one as a value, so the search starts a little
+        before the last value.
+        """
+        while not (match := opening.search(self._text, self._recover_from)):
+            self._at = len(self._text)
+            self._recover_from = max(self._recover_from, self._at - _MARGIN)
             if not self._read_more():
-                self._at = len(self._text)
-                return False
+                return
         self._at = match.start()
-        return True
 
     def _entries(self, opening: str, closing: str) -> Iterator[None]:
         self._take(opening)
@@ -101,8 +110,9 @@ class JsonStream:
         self._at += 1
 
     def _read_more(self) -> bool:
-        """At least double the unread text, so that a huge value is decoded only a few times over."""
-        wanted = len(self._text) - self._at
+        """At least double the text in hand, so that a huge value is decoded only a few times over."""
+        dropped = min(self._at, self._recover_from)
+        wanted = len(self._text) - dropped
         chunks = []
         for chunk in self._chunks:
             chunks.append(chunk)
@@ -111,7 +121,16 @@ class JsonStream:
                 break
         if not chunks:
             return False
-        self.line()
-        self._text = "".join([self._text[self._at :], *chunks])
-        self._at = self._line_at = 0
+        self._count_lines_to(dropped)
+        self._text = "".join([self._text[dropped:], *chunks])
+        self._at -= dropped
+        self._recover_from -= dropped
+        self._line_at = 0
         return True
+
+    def _count_lines_to(self, position: int) -> int:
+        ahead = self._text.count("\n", self._line_at, position)
+        behind = self._text.count("\n", position, self._line_at)
+        self._line += ahead - behind
+        self._line_at = position
+        return self._line

@@ -28,8 +28,7 @@ class Reader:
         """Whether any of the text was a trace document."""
 
     def spans(self) -> Iterator[Span]:
-        while self._json.peek():
-            line = self._json.line()
+        for line in self._json.documents():
             try:
                 if self._json.peek() == "[":
                     for _ in self._json.items():
@@ -37,8 +36,9 @@ class Reader:
                 else:
                     yield from self._document()
             except BadJson:
-                self._damaged_lines.append(line)
-                self._json.skip_to(_DOCUMENT)
+                if line not in self._damaged_lines[-1:]:
+                    self._damaged_lines.append(line)
+                self._json.recover(_DOCUMENT)
 
     def gaps(self) -> list[str]:
         """What could not be read, in words. Complete once `spans` is exhausted."""

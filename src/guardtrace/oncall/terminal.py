@@ -5,8 +5,7 @@ import json
 import sys
 from collections.abc import Iterable
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -25,14 +24,22 @@ def plain(text: str, style: str = "") -> Text:
     return Text(text, style)
 
 
-def facts(rows: Iterable[tuple[str, Text]]) -> RenderableType:
-    """Indented lines with their labels in a column."""
+def print_table(out: Console, table: Table) -> None:
+    """Indented, and without the trailing spaces that wrap in a narrower window."""
+    for segments in out.render_lines(table, out.options.update_width(out.width - 2), pad=False):
+        line = Text.assemble("  ", *((each.text, each.style or "") for each in segments))
+        line.rstrip()
+        out.print(line)
+
+
+def print_facts(out: Console, rows: Iterable[tuple[str, Text]]) -> None:
+    """Lines with their labels in a column."""
     table = Table.grid(padding=(0, 1))
     table.add_column(style="dim", width=9, no_wrap=True)
     table.add_column(overflow="fold")
     for label, value in rows:
         table.add_row(label, value)
-    return Padding(table, (0, 0, 0, 2), expand=False)
+    print_table(out, table)
 
 
 def print_gaps(out: Console, gaps: Iterable[str]) -> None:

@@ -1,0 +1,110 @@
+from typing import get_args
+
+import pytest
+
+from guardtrace.errors import ErrorKind
+from guardtrace.oncall.causes import Cause
+from guardtrace.oncall.diagnosis import notes
+from guardtrace.oncall.explain import Explanation, explain_trace
+from guardtrace.oncall.spans import OncallError, parse_trace_id
+from guardtrace.telemetry import names
+from tests.oncall.traces import NOON, SECOND, RawSpan, evaluation, failed, fell_back, line, read
+
+TRACE = "0af7651916cd43dd8448eb211c80319c"
+
+
+def explained(spans: list[RawSpan]) -> Explanation:
+    return explain_trace(spans[0]["traceId"], read(line(spans))[0])
+
+
+def test_shuffled_and_repeated_spans_make_one_waterfall() -> None:
+    spans = fell_back()
+    (only,) = explained(spans[::-1] + spans).evaluations
+    assert [(depth, step.name) for depth, step in only.steps] == [
+        (1, names.REQUEST_SPAN),
+        (1, names.FALLBACK_SPAN),
+        (2, names.REQUEST_SPAN),
+    ]
+
+
+def test_evaluations_are_those_of_the_trace_in_order_of_time() -> None:
+    spans = [
+        evaluation(name="Late", trace=TRACE, at=NOON + SECOND),
+        evaluation(name="Elsewhere"),
+        evaluation(name="Early", trace=TRACE),
+    ]
+    assert [each.span.text(names.NAME) for each in explained(spans).evaluations] == ["Early", "Late"]
+
+
+def test_an_evaluation_inside_another_is_listed_and_is_not_a_gap() -> None:
+    outer = evaluation(trace=TRACE)
+    result = explained([outer, evaluation(trace=TRACE) | {"parentSpanId": outer["spanId"]}])
+    assert [each.steps for each in result.evaluations] == [[], []]
+    assert result.gaps == []
+
+
+def test_spans_without_their_evaluation_are_a_gap() -> None:
+    assert "is missing (spans: 3)" in explained(fell_back()[1:]).gaps[0]
+
+
+@pytest.mark.parametrize("kind", get_args(ErrorKind))
+def test_every_kind_of_error_has_a_cause_of_its_own(kind: str) -> None:
+    assert [cause.code for cause in explained([evaluation(failed(kind))]).evaluations[0].causes] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("spans", "causes"),
+    [
+        ([evaluation(failed("from_the_future"))], [Cause.OTHER_ERROR]),
+        (
+            [evaluation(failed("timeout") | {names.ERROR_ALLOWED: True})],
+            [Cause.TIMEOUT, Cause.WENT_UNCHECKED],
+        ),
+        (fell_back(failed("bad_request")), [Cause.TEXT_REFUSED_TOO]),
+        (fell_back(failed("timeout")), [Cause.FALLBACK_UNFINISHED, Cause.TIMEOUT]),
+        (fell_back({names.ERROR_TYPE: "degraded"}), [Cause.ALL_FILES_REJECTED, Cause.DEGRADED]),
+    ],
+)
+def test_causes_come_in_the_order_in_which_they_struck(spans: list[RawSpan], causes: list[Cause]) -> None:
+    assert explained(spans).evaluations[0].causes == causes
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({names.GATED: 2, names.GATE: "prompts_only"}, "2 files not sent, by design: the guardrail applies"),
+        ({names.GATED: 1, names.GATE: "tool_scope"}, "tool scope"),
+        ({names.NAMES_TRUNCATED: 1}, "1 file name cut"),
+        ({names.UNSUPPORTED_TYPE: 1}, "not known to read"),
+        ({names.APPLIES_TO_SOURCE: "unrecognized"}, "not understood"),
+        ({names.OUTCOME: "skipped", names.SKIP_REASON: "evaluation_run"}, "evaluation runs"),
+        ({names.OUTCOME: "cancelled"}, "cancelled"),
+    ],
+)
+def test_a_surprise_that_is_no_fault_gets_a_note(values: dict[str, object], words: str) -> None:
+    (only,) = explained([evaluation(values)]).evaluations
+    assert words in notes(only.span)[0]
+    assert not only.is_finding
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        TRACE.upper(),
+        f" {TRACE}\n",
+        f"00-{TRACE}-b7ad6b7169203331-01",
+        f"http://jaeger:16686/trace/{TRACE}?a=1",
+    ],
+)
+def test_a_trace_id_is_found_in_what_people_paste(pasted: str) -> None:
+    assert parse_trace_id(pasted) == TRACE
+
+
+def test_a_short_id_from_jaeger_gets_its_zeros_back() -> None:
+    assert parse_trace_id("b7ad6b7169203331") == "0000000000000000b7ad6b7169203331"
+
+
+@pytest.mark.parametrize("pasted", ["", TRACE[:-1], TRACE + "0", "../services"])
+def test_anything_else_is_not_a_trace_id(pasted: str) -> None:
+    with pytest.raises(OncallError, match="32 hexadecimal digits"):
+        parse_trace_id(pasted)

@@ -1,0 +1,56 @@
+import gzip
+from pathlib import Path
+
+import pytest
+
+from guardtrace.oncall.files import Files
+from guardtrace.oncall.spans import OncallError, Span
+from guardtrace.oncall.window import Window
+from tests.oncall.traces import evaluation, line, saved, span
+
+
+def spans_in(path: Path | str, service: str | None = None) -> list[Span]:
+    return list(Files([str(path)]).search(Window(), service))
+
+
+def test_a_byte_order_mark_is_ignored(tmp_path: Path) -> None:
+    files = Files([saved(tmp_path, "\ufeff", line([evaluation()]))])
+    assert len(list(files.search(Window(), None))) == 1
+    assert files.gaps == []
+
+
+def test_a_write_cut_inside_a_character_costs_only_its_line(tmp_path: Path) -> None:
+    path = tmp_path / "cut.jsonl"
+    path.write_bytes(line([evaluation()]).encode() + '{"resourceSpans":[{"é'.encode()[:-1])
+    assert len(spans_in(path)) == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"name,count\nHR,1\n",
+        gzip.compress(line([evaluation()]).encode()),
+        line([evaluation()]).encode("utf-16"),
+    ],
+    ids=["csv", "gzip", "utf-16"],
+)
+def test_another_kind_of_file_is_an_error_that_says_what_is_expected(tmp_path: Path, content: bytes) -> None:
+    (tmp_path / "other").write_bytes(content)
+    with pytest.raises(OncallError, match=r"not a trace file: .* uncompressed and in UTF-8"):
+        spans_in(tmp_path / "other")
+
+
+@pytest.mark.parametrize("text", ["", line([span("GET /", {})])], ids=["empty", "others"])
+def test_a_file_without_our_spans_is_not_taken_for_a_clean_one(tmp_path: Path, text: str) -> None:
+    with pytest.raises(OncallError, match="holds no guardtrace spans"):
+        spans_in(saved(tmp_path, text))
+
+
+def test_a_mistyped_service_is_an_error(tmp_path: Path) -> None:
+    with pytest.raises(OncallError, match="of the service 'agnet'"):
+        spans_in(saved(tmp_path, line([evaluation()])), "agnet")
+
+
+def test_a_missing_file_is_named(tmp_path: Path) -> None:
+    with pytest.raises(OncallError, match=r"Cannot read .*gone\.json: No such file"):
+        spans_in(tmp_path / "gone.json")
