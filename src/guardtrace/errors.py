@@ -1,5 +1,6 @@
-"""What can go wrong. No message here holds content: each is built from fixed text and the guardrail's name."""
+"""What can go wrong. No message holds content: each is fixed text, counts and the guardrail's name."""
 
+import sys
 from typing import TYPE_CHECKING, Any, Final, Literal
 
 if TYPE_CHECKING:
@@ -54,3 +55,17 @@ class GuardrailViolation(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.title, self.detail, self.verdict)
+
+
+class ConfigError(GuardrailError, ValueError):
+    """A check, guard or client is set up in a way that cannot work. Its kind is `config`."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("config", message)
+        self.args = (message,)
+
+
+def is_graph_signal(error: BaseException) -> bool:
+    """Whether this is LangGraph's control flow, such as an interrupt, which must pass through untouched."""
+    errors = sys.modules.get("langgraph.errors")
+    return errors is not None and isinstance(error, errors.GraphBubbleUp)
