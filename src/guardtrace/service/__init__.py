@@ -1,0 +1,1 @@
+"""Talks to the guardrails service: settings, wire format, auth, and HTTP with retries."""

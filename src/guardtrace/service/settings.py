@@ -1,0 +1,124 @@
+"""Where the service is and how to reach it, from arguments and uipath-platform's variables."""
+
+import functools
+import os
+import ssl
+import sys
+import urllib.request
+from dataclasses import dataclass, field
+from typing import Final
+
+from uipath.platform.common import (
+    UiPathUrl,
+    get_ca_bundle_path,
+    get_httpx_client_kwargs,
+    inject_routing_headers,
+    resolve_service_url,
+)
+from uipath.platform.common.auth import resolve_config_from_env
+from yarl import URL
+
+from guardtrace.errors import ConfigError
+
+_VALIDATE_PATH: Final = "/agentsruntime_/api/execution/guardrails/validate"
+_TOKEN_PATH: Final = "/identity_/connect/token"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    url: URL
+    proxy: URL | None
+    tls: ssl.SSLContext | bool
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Credentials:
+    client_id: str
+    client_secret: str
+    scope: str
+    endpoint: Endpoint
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Settings:
+    endpoint: Endpoint
+    auth: str | Credentials
+    """A fixed token, or the means to fetch one."""
+    routing_headers: dict[str, str] = field(default_factory=dict)
+
+
+def load_settings(
+    base_url: str | None = None,
+    token: str | None = None,
+    client_id: str | None = None,
+    client_secret: str | None = None,
+) -> Settings:
+    """Arguments win over variables; among variables, client credentials win, since they can be renewed.
+
+    This may read a CA bundle from disk.
+    """
+    base_url, any_token = resolve_config_from_env(base_url, token)
+    if not base_url:
+        raise ConfigError(
+            "UIPATH_URL is not set. `uipath auth` writes it to .env; to work without a tenant, "
+            "`guardtrace sandbox` prints one"
+        )
+    tenant = UiPathUrl(str(_http_url(base_url, "UIPATH_URL")))
+    routing_headers: dict[str, str] = {}
+    if override := resolve_service_url(_VALIDATE_PATH):
+        url = _http_url(override, "UIPATH_SERVICE_URL_AGENTSRUNTIME")
+        inject_routing_headers(routing_headers)
+    elif tenant.tenant_name:
+        url = URL(f"{_origin(tenant)}/{tenant.scope_url(_VALIDATE_PATH)}")
+    else:
+        raise ConfigError("UIPATH_URL must end in /{organization}/{tenant}")
+
+    if client_id or client_secret or not token:
+        client_id = client_id or os.environ.get("UIPATH_CLIENT_ID")
+        client_secret = client_secret or os.environ.get("UIPATH_CLIENT_SECRET")
+    auth: str | Credentials
+    if client_id and client_secret:
+        scope = os.environ.get("UIPATH_CLIENT_SCOPE") or "OR.Execution"
+        auth = Credentials(client_id, client_secret, scope, _endpoint(URL(_origin(tenant) + _TOKEN_PATH)))
+    elif any_token and any_token.strip():
+        auth = any_token.strip()
+    else:
+        raise ConfigError(
+            "UIPATH_ACCESS_TOKEN is not set. Set it, or both UIPATH_CLIENT_ID and UIPATH_CLIENT_SECRET"
+        )
+    return Settings(_endpoint(url), auth, routing_headers)
+
+
+def _origin(tenant: UiPathUrl) -> str:
+    return str(URL(str(tenant)).origin())  # UiPathUrl.base_url drops an IPv6 address's brackets.
+
+
+def _http_url(text: str, variable: str) -> URL:
+    try:
+        url = URL(text.strip())
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigError(f"{variable} must be an http:// or https:// address")
+    return url
+
+
+def _endpoint(url: URL) -> Endpoint:
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    proxy = None
+    if address and not urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        proxy = _http_url(address if "://" in address else f"http://{address}", "the proxy variable")
+    return Endpoint(url, proxy, _tls(get_ca_bundle_path()) if url.scheme == "https" else True)
+
+
+@functools.lru_cache(maxsize=8)
+def _tls(ca_bundle: str | None) -> ssl.SSLContext | bool:
+    if ca_bundle is None or sys.platform != "linux":
+        verify: ssl.SSLContext | bool = get_httpx_client_kwargs()["verify"]
+        return verify
+    # uipath-platform's truststore context would read the whole bundle again for every connection here.
+    try:
+        return ssl.create_default_context(cafile=ca_bundle, capath=ssl.get_default_verify_paths().capath)
+    except OSError:
+        raise ConfigError("cannot read the CA bundle in SSL_CERT_FILE or REQUESTS_CA_BUNDLE") from None
