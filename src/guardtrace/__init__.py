@@ -1,1 +1,106 @@
-"""guardtrace."""
+"""A client for UiPath's guardrails service that accounts for every evaluation and records no content.
+
+Names load at first use, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from uipath.platform.guardrails import (
+        GuardrailAction,
+        GuardrailExecutionStage,
+        LoggingSeverityLevel,
+        PIIDetectionEntity,
+        PIIDetectionEntityType,
+    )
+
+    from guardtrace.actions import BlockAction, FilterAction, LogAction
+    from guardtrace.checks import (
+        Check,
+        byo,
+        harmful_content,
+        intellectual_property,
+        llm_judge,
+        pii,
+        prompt_injection,
+        rules,
+        user_prompt_attacks,
+    )
+    from guardtrace.client import GuardrailClient
+    from guardtrace.errors import GuardrailError, GuardrailViolation
+    from guardtrace.escalation import EscalateAction
+    from guardtrace.guard import Guard
+    from guardtrace.policy import load_policy
+    from guardtrace.telemetry.setup import setup_telemetry
+    from guardtrace.verdict import FileResult, Verdict
+
+__all__ = [
+    "BlockAction",
+    "Check",
+    "EscalateAction",
+    "FileResult",
+    "FilterAction",
+    "Guard",
+    "GuardrailAction",
+    "GuardrailClient",
+    "GuardrailError",
+    "GuardrailExecutionStage",
+    "GuardrailViolation",
+    "LogAction",
+    "LoggingSeverityLevel",
+    "PIIDetectionEntity",
+    "PIIDetectionEntityType",
+    "Verdict",
+    "byo",
+    "harmful_content",
+    "intellectual_property",
+    "llm_judge",
+    "load_policy",
+    "pii",
+    "prompt_injection",
+    "rules",
+    "setup_telemetry",
+    "user_prompt_attacks",
+]
+
+_HOMES = {
+    "guardtrace.actions": ("BlockAction", "FilterAction", "LogAction"),
+    "guardtrace.checks": (
+        "Check",
+        "byo",
+        "harmful_content",
+        "intellectual_property",
+        "llm_judge",
+        "pii",
+        "prompt_injection",
+        "rules",
+        "user_prompt_attacks",
+    ),
+    "guardtrace.client": ("GuardrailClient",),
+    "guardtrace.errors": ("GuardrailError", "GuardrailViolation"),
+    "guardtrace.escalation": ("EscalateAction",),
+    "guardtrace.guard": ("Guard",),
+    "guardtrace.policy": ("load_policy",),
+    "guardtrace.telemetry.setup": ("setup_telemetry",),
+    "guardtrace.verdict": ("FileResult", "Verdict"),
+    "uipath.platform.guardrails": (
+        "GuardrailAction",
+        "GuardrailExecutionStage",
+        "LoggingSeverityLevel",
+        "PIIDetectionEntity",
+        "PIIDetectionEntityType",
+    ),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(module), name)
+                return value
+        raise AttributeError(f"module 'guardtrace' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

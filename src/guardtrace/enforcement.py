@@ -1,0 +1,170 @@
+"""Runs guards on some data: their order, their concurrency, their actions, and what an error means."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from guardtrace.actions import Firing
+from guardtrace.attachments import mentioned
+from guardtrace.checks import RemoteCheck
+from guardtrace.client import Data, default_client
+from guardtrace.errors import GuardrailError
+from guardtrace.evaluation import Evaluation
+from guardtrace.guard import Guard
+from guardtrace.loops import AWAITING, Awaiting, Pending
+from guardtrace.service.wire import execution_source
+from guardtrace.verdict import Scope, Stage, Verdict
+
+
+class Memory(Protocol):
+    """What lets a paused run go on without judging anything twice."""
+
+    def recall(self, *question: object) -> Verdict | None: ...
+
+    def note(self, verdict: Verdict, *question: object) -> None: ...
+
+    async def ask(self, question: Any) -> Any: ...
+
+
+@dataclass(slots=True, repr=False)
+class Site:
+    """One place in one run where guards apply. It gathers their verdicts."""
+
+    io: Awaiting
+    scope: Scope
+    stage: Stage
+    attachments: Any = ()
+    input: Any = None
+    tool: str | None = None
+    memory: Memory | None = None
+    act: bool = True
+    """False where the caller routes on the verdicts itself: the first violation then ends the pass."""
+    verdicts: list[tuple[Guard, Verdict]] = field(default_factory=list)
+
+
+async def enforce(guards: Sequence[Guard], value: Any, site: Site, text: str | None = None) -> Any:
+    """Apply the guards in order, and return the data to go on with: `value` itself if nothing changed it."""
+    data = Data(value, site.input, site.stage, text)
+    for group in _groups(guards):
+        turns = [_Turn(guard, data, site) for guard in group]
+        try:
+            for turn in turns:
+                await turn.begin(at_once=len(turns) > 1)
+            for turn in turns:
+                value = await turn.settle()
+                if not site.act and site.verdicts and not site.verdicts[-1][1]:
+                    return value
+        finally:
+            for turn in turns:
+                turn.abandon()
+        if value is not data.value:
+            data = Data(value, site.input, site.stage)
+    return value
+
+
+def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
+    """Neighbours that may be asked at once: remote guards that leave the data as it is."""
+    group: list[Guard] = []
+    for guard in guards:
+        if isinstance(guard.check, RemoteCheck) and not guard.rewrites:
+            group.append(guard)
+            continue
+        if group:
+            yield group
+        yield [guard]
+        group = []
+    if group:
+        yield group
+
+
+class _Turn:
+    """One guard's evaluation, whose span stays open until it is known whether the action fired."""
+
+    __slots__ = ("_client", "_data", "_evaluation", "_guard", "_pending", "_question", "_recalled", "_site")
+
+    def __init__(self, guard: Guard, data: Data, site: Site) -> None:
+        self._guard = guard
+        self._client = guard.client or default_client()
+        self._data = data
+        self._site = site
+        self._evaluation: Evaluation | None = None
+        self._pending: Pending[None] | None = None
+        self._recalled: Verdict | None = None
+        self._question: tuple[object, ...] = ()
+
+    async def begin(self, at_once: bool) -> None:
+        guard, site = self._guard, self._site
+        attachments, text = site.attachments, ""
+        picks_files = guard.tool_files and site.scope == "tool"
+        if picks_files or site.memory or at_once:
+            with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
+                text = await self._data.text(site.io)
+        if picks_files:
+            attachments = mentioned(attachments, text)
+        if site.memory and isinstance(guard.check, RemoteCheck) and text:
+            check = guard.check
+            self._question = (check.name, check.validator, check.parameters, site.scope, site.stage, text)
+            self._recalled = site.memory.recall(*self._question)
+            if self._recalled is not None:
+                return
+        evaluation = self._client._begin(guard.check, site.scope, site.stage, attachments, guard.tool_files)
+        if not guard.enabled_for_evals and execution_source() == "eval":
+            evaluation.finish(skipped=True)
+            return
+        self._evaluation = evaluation
+        fail_fast = guard.action.kind == "block"
+        if at_once:
+            self._pending = site.io.start(self._client._decide(AWAITING, evaluation, self._data, fail_fast))
+        else:
+            await self._client._decide(site.io, evaluation, self._data, fail_fast)
+
+    async def settle(self) -> Any:
+        """Wait for the verdict, record it and act on it."""
+        guard, site = self._guard, self._site
+        if self._pending is not None:
+            await site.io.wait(self._pending)
+        verdict, refusal = self._recalled, None
+        if (evaluation := self._evaluation) is not None:
+            self._evaluation = None
+            verdict, refusal = self._record(evaluation)
+        value = self._data.value
+        if verdict is not None:
+            site.verdicts.append((guard, verdict))
+            if site.memory and self._question and refusal is None:
+                site.memory.note(verdict, *self._question)
+            if not verdict and site.act:
+                ask = site.memory.ask if site.memory else None
+                firing = Firing(
+                    guard.check, verdict, value, site.input, site.scope, site.stage, site.tool, site.io, ask
+                )
+                value = await guard.action.apply(firing)
+        if refusal is not None:
+            raise refusal
+        return value
+
+    def abandon(self) -> None:
+        """End an evaluation that was not settled, because an earlier guard or the caller stopped the run."""
+        if (evaluation := self._evaluation) is None:
+            return
+        if self._pending is None or self._pending.done():
+            evaluation.finish()
+        else:
+            self._pending.add_done_callback(lambda _: evaluation.finish())
+            self._pending.cancel()
+
+    def _record(self, evaluation: Evaluation) -> tuple[Verdict | None, GuardrailError | None]:
+        guard, result = self._guard, evaluation.result
+        assert result is not None
+        if isinstance(result, GuardrailError):
+            allowed = guard.rides_out(result)
+            evaluation.finish(allowed=allowed)
+            return None, None if allowed else result
+        fires = not result and self._site.act
+        stops_anyway = not result and (guard.action.kind == "block" or not self._site.act)
+        if result.degraded and guard.on_degraded == "raise" and not stops_anyway:
+            evaluation.fail(
+                GuardrailError("degraded", "a file in scope went unjudged, and on_degraded is 'raise'")
+            )
+        evaluation.finish(action=guard.action.kind if fires else None)
+        return result, evaluation.result if isinstance(evaluation.result, GuardrailError) else None
