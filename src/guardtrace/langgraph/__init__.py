@@ -1,0 +1,23 @@
+"""Guards for LangGraph: nodes, middleware and decorators."""
+
+from guardtrace.langgraph.decorators import (
+    deterministic_guardrail,
+    guardrail,
+    llm_judge_guardrail,
+    pii_detection_guardrail,
+    prompt_injection_guardrail,
+)
+from guardtrace.langgraph.files import use_attachments
+from guardtrace.langgraph.middleware import GuardrailMiddleware
+from guardtrace.langgraph.node import guardrail_node
+
+__all__ = [
+    "GuardrailMiddleware",
+    "deterministic_guardrail",
+    "guardrail",
+    "guardrail_node",
+    "llm_judge_guardrail",
+    "pii_detection_guardrail",
+    "prompt_injection_guardrail",
+    "use_attachments",
+]

@@ -1,0 +1,81 @@
+"""The LangGraph task that the current code runs in.
+
+LangGraph has no public way to read a task's state, checkpointer or resume value, so its private config keys
+are used, here and in `quiet`. The contract tests pin what is relied on.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal import _constants as keys
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde import _msgpack
+from langgraph.graph import add_messages
+from langgraph.types import Overwrite
+
+from guardtrace.verdict import FileResult, Verdict
+
+NO_TASK_ID: Final = keys.NULL_TASK_ID
+CHECKPOINTER_KEY: Final = keys.CONFIG_KEY_CHECKPOINTER
+
+# Both are plain data. Without this, LangGraph warns about them in a checkpoint, or refuses them.
+_msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in (Verdict, FileResult)}
+
+
+class Task:
+    """Outside a graph, a task has no state and no checkpointer."""
+
+    __slots__ = ("config", "settings")
+
+    def __init__(self, config: RunnableConfig | None = None) -> None:
+        self.config = config or var_child_runnable_config.get() or {}
+        self.settings = self.config.get("configurable") or {}
+
+    @property
+    def id(self) -> str | None:
+        return self.settings.get(keys.CONFIG_KEY_TASK_ID)
+
+    @property
+    def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
+        saver = self.settings.get(CHECKPOINTER_KEY)
+        return saver if isinstance(saver, BaseCheckpointSaver) else None
+
+    @property
+    def resuming(self) -> bool:
+        return bool(self.settings.get(keys.CONFIG_KEY_RESUMING))
+
+    @property
+    def scratchpad(self) -> Any:
+        return self.settings.get(keys.CONFIG_KEY_SCRATCHPAD)
+
+    @property
+    def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+        reader = self.settings.get(keys.CONFIG_KEY_READ)
+        return reader.args[1] if reader else {}
+
+    def checkpoints(self) -> list[RunnableConfig]:
+        """The current checkpoint of each graph around this task, the innermost last."""
+        thread = self.settings.get("thread_id")
+        return [
+            {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}}
+            for namespace, checkpoint in self.settings.get(keys.CONFIG_KEY_CHECKPOINT_MAP, {}).items()
+        ]
+
+    def read(self, names: Sequence[str]) -> dict[str, Any]:
+        """Those of the named state fields that have a value."""
+        channels = self.channels
+        return {
+            name: channels[name].get() for name in names if name in channels and channels[name].is_available()
+        }
+
+    def replacement(self, name: str, value: Any) -> Any:
+        """The update that sets a state field to this value, past its reducer if it has one."""
+        reduces = isinstance(self.channels.get(name), BinaryOperatorAggregate | DeltaChannel)
+        return Overwrite(value) if reduces else value
+
+    def merges_messages_by_id(self) -> bool:
+        channel = self.channels.get("messages")
+        return isinstance(channel, DeltaChannel) or getattr(channel, "operator", None) is add_messages
