@@ -1,0 +1,3 @@
+from guardtrace.cli import main
+
+main()
