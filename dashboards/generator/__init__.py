@@ -1,0 +1,1 @@
+"""Generates the Grafana dashboards and the alert rules from guardtrace's telemetry names."""
