@@ -1,0 +1,1 @@
+"""Measures guardtrace beside UiPath's own clients, on loopback."""

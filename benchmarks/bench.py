@@ -1,0 +1,151 @@
+"""Takes the measurements: warmed up, in interleaved rounds, and audited."""
+
+import asyncio
+import gc
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from uipath.platform.guardrails import GuardrailBlockException
+from uipath_langchain.agent.exceptions import AgentRuntimeError
+
+from benchmarks.contender import Audit, Blocked, Contender, InvalidRun
+from benchmarks.inputs import Case
+from benchmarks.service import FORBIDDEN, Service
+from benchmarks.telemetry import Telemetry
+from guardtrace import GuardrailViolation
+
+K = TypeVar("K")
+T = TypeVar("T")
+_MAX_CALLS = 5000
+_VIOLATIONS = (Blocked, GuardrailViolation, GuardrailBlockException, AgentRuntimeError)
+
+
+class Bench:
+    def __init__(self, service: Service, runner: asyncio.Runner, quick: bool) -> None:
+        self.service = service
+        self.telemetry = Telemetry()
+        self._run = runner.run
+        self._quick = quick
+        self._audit = Audit(service, self.telemetry)
+
+    def pick(self, full: T, *, quick: T) -> T:
+        return quick if self._quick else full
+
+    @contextmanager
+    def entered(self, resource: AbstractAsyncContextManager[T]) -> Iterator[T]:
+        stack = AsyncExitStack()
+        try:
+            yield self._run(stack.enter_async_context(resource))
+        finally:
+            self._run(stack.aclose())
+
+    def prove(self, build: Callable[[Case], Contender], case: Case) -> Contender:
+        """The contender for this case, once one like it has stopped forbidden text."""
+        try:
+            self._repeat(build(replace(case, data=FORBIDDEN)), 1)
+        except _VIOLATIONS:
+            return build(case)
+        raise InvalidRun("a contender let forbidden text through")
+
+    def cpu_ms(
+        self, contenders: Mapping[K, Contender], rounds: int = 9, seconds: float = 0.1
+    ) -> dict[K, float]:
+        """CPU a call, of every thread, with its spans exported and its garbage collected."""
+        seconds = self.pick(seconds, quick=0.001)
+        calls = {each: self._calls_in(each, seconds) for each in contenders.values()}
+
+        def sample(contender: Contender) -> float:
+            began = time.process_time()
+            self._repeat(contender, calls[contender])
+            self.telemetry.flush()
+            gc.collect()
+            return (time.process_time() - began) * 1000 / calls[contender]
+
+        return self._medians(contenders, sample, calls.__getitem__, rounds)
+
+    def peak_mb(self, contenders: Mapping[K, Contender]) -> dict[K, float]:
+        """The most that Python's allocator holds during one call, beyond the input."""
+
+        def sample(contender: Contender) -> float:
+            tracemalloc.start()
+            try:
+                self._repeat(contender, 1)
+                return tracemalloc.get_traced_memory()[1] / 1e6
+            finally:
+                tracemalloc.stop()
+
+        return self._medians(contenders, sample, lambda _: 1, rounds=1)
+
+    def seconds(
+        self, contenders: Mapping[K, Contender], callers: int = 1, each: int = 1, patience: float = 12
+    ) -> dict[K, float]:
+        """Wall time for `callers` tasks, started at once, to make `each` calls apiece."""
+
+        async def together(contender: Contender) -> float:
+            began = time.perf_counter()
+            await asyncio.gather(*(_repeat_async(contender, each) for _ in range(callers)))
+            return time.perf_counter() - began
+
+        return self._medians(
+            contenders, lambda one: self._run(together(one)), lambda _: callers * each, 5, patience
+        )
+
+    def hold_ms(self, contenders: Mapping[K, Contender]) -> dict[K, float]:
+        """The longest that another task waits for its turn on the loop during one call."""
+
+        async def longest(contender: Contender) -> float:
+            call, worst = asyncio.create_task(contender.call()), 0.0
+            while not call.done():
+                began = time.perf_counter()
+                await asyncio.sleep(0)
+                worst = max(worst, time.perf_counter() - began)
+            await call
+            return worst * 1000
+
+        return self._medians(contenders, lambda one: self._run(longest(one)), lambda _: 1, rounds=5)
+
+    def _medians(
+        self,
+        contenders: Mapping[K, Contender],
+        sample: Callable[[Contender], float],
+        calls: Callable[[Contender], int],
+        rounds: int,
+        patience: float = 12,
+    ) -> dict[K, float]:
+        """A contender sits out once it has taken `patience` seconds. Its first round of several warms up."""
+        samples: dict[K, list[float]] = {key: [] for key in contenders}
+        spent = dict.fromkeys(contenders, 0.0)
+        order = list(contenders)
+        for _ in range(self.pick(rounds + 1, quick=1)):
+            for key in [key for key in order if spent[key] < patience]:
+                gc.collect()
+                gc.freeze()  # Collections then walk this contender's objects, not the others' or imports.
+                began = time.perf_counter()
+                with self._audit.expecting(contenders[key], calls(contenders[key])):
+                    samples[key].append(sample(contenders[key]))
+                spent[key] += time.perf_counter() - began
+            order.reverse()
+        return {key: statistics.median(taken[1:] or taken) for key, taken in samples.items()}
+
+    def _calls_in(self, contender: Contender, seconds: float) -> int:
+        self._repeat(contender, 1)
+        began = time.perf_counter()
+        self._repeat(contender, 2)
+        return min(_MAX_CALLS, 1 + int(2 * seconds / (time.perf_counter() - began)))
+
+    def _repeat(self, contender: Contender, calls: int) -> None:
+        if contender.is_async:
+            self._run(_repeat_async(contender, calls))
+        else:
+            for _ in range(calls):
+                contender.call()
+
+
+async def _repeat_async(contender: Contender, calls: int) -> None:
+    for _ in range(calls):
+        await contender.call()

@@ -1,0 +1,79 @@
+"""Something to measure, and the proof that it did its work."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.service import Service
+from benchmarks.telemetry import Telemetry
+
+
+class Blocked(Exception):
+    """Raised for a violation by the contenders that return a verdict."""
+
+
+class InvalidRun(Exception):
+    """A contender did other work than it should have, so its figure would mislead."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One way to make one call. `call` may be async, and raises on a violation."""
+
+    call: Callable[[], Any]
+    requests: int = 1
+    """How many a call must make."""
+    files: int = 0
+    """How many references a call must send."""
+    traced: bool = True
+    """Whether each request must leave a span."""
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.call)
+
+
+def awaiting(start: Callable[[], Awaitable[Any]]) -> Callable[[], Awaitable[Any]]:
+    async def call() -> Any:
+        return await start()
+
+    return call
+
+
+def require(passed: object) -> None:
+    if not passed:
+        raise Blocked
+
+
+class Audit(logging.Handler):
+    """uipath-langchain logs a failed evaluation and goes on, which would look fast. So nothing may warn."""
+
+    def __init__(self, service: Service, telemetry: Telemetry) -> None:
+        super().__init__(logging.WARNING)
+        self._service = service
+        self._telemetry = telemetry
+        self._warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._warnings.append(self.format(record))
+
+    @contextmanager
+    def expecting(self, contender: Contender, calls: int) -> Iterator[None]:
+        before, spans = self._service.counts(), self._telemetry.flush()
+        logging.getLogger().addHandler(self)
+        try:
+            yield
+        finally:
+            logging.getLogger().removeHandler(self)
+        after, spans = self._service.counts(), self._telemetry.flush() - spans
+        sent = after.requests - before.requests, after.files - before.files
+        due = contender.requests * calls, contender.files * calls
+        if self._warnings:
+            raise InvalidRun(f"a contender logged: {self._warnings[0]}")
+        if sent != due:
+            raise InvalidRun(f"the service got (requests, files) = {sent}, not {due}")
+        if contender.traced and spans < due[0]:
+            raise InvalidRun(f"{due[0]} requests left only {spans} spans")

@@ -1,0 +1,1 @@
+"""Each module has a `run(bench)` that yields its tables and targets."""
