@@ -1,0 +1,150 @@
+"""Reads JSON that people edit. An error gives the place of the fault, and never quotes free text."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self, TypeVar
+
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
+from guardtrace.errors import ConfigError, GuardrailError
+from guardtrace.payload import MAX_DEPTH, to_text
+
+T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
+MEGABYTE: Final = 2**20
+_NUMBER: Final = TypeAdapter(FiniteFloat)
+_BOOLEAN: Final = TypeAdapter(bool)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Node:
+    """A value and its place. An absent value and a null are both None."""
+
+    value: Any
+    source: str
+    path: str = "$"
+
+    @property
+    def given(self) -> bool:
+        return self.value is not None
+
+    def error(self, problem: str) -> ConfigError:
+        return ConfigError(f"{self.source}: {self.path} {problem}")
+
+    def about(self, subject: str) -> Self:
+        """The same value, with errors that name what it belongs to."""
+        return replace(self, source=f"{self.source}: {subject}")
+
+    def __getitem__(self, key: str) -> "Node":
+        """A field, in any of the spellings that UiPath's tools write: camelCase, PascalCase, snake_case."""
+        values = [value for name, value in self.fields().items() if bare(name) == bare(key)]
+        field = Node(values[0] if values else None, self.source, f"{self.path}.{key}")
+        if len(values) > 1:
+            raise field.error("is given twice")
+        return field
+
+    def fields(self) -> dict[str, Any]:
+        return self._of_type(dict, "an object")
+
+    def items(self) -> "list[Node]":
+        values = self._of_type(list, "a list")
+        return [Node(value, self.source, f"{self.path}[{at}]") for at, value in enumerate(values)]
+
+    def optional_items(self) -> "list[Node]":
+        return self.items() if self.given else []
+
+    def text(self) -> str:
+        return self._of_type(str, "text")
+
+    def optional_text(self) -> str | None:
+        return self.text() if self.given else None
+
+    def name(self) -> str:
+        """Text that is not blank."""
+        if not self.text().strip():
+            raise self.error("is empty")
+        return self.text()
+
+    def number(self) -> float:
+        return self._converted(_NUMBER, "a number")
+
+    def boolean(self) -> bool:
+        return self._converted(_BOOLEAN, "true or false")
+
+    def word(self, words: Iterable[Word]) -> Word:
+        """One of the words, written in any letter case."""
+        words = list(words)
+        for word in words:
+            if isinstance(self.value, str) and self.value.strip().lower() == word.lower():
+                return word
+        wanted = f"one of {', '.join(words)}"
+        if isinstance(self.value, str) and self.value.replace("-", "_").isidentifier():
+            raise self.error(f"is {self.value[:40]!r}, but must be {wanted}")
+        raise self._expected(wanted)
+
+    def _of_type(self, kind: type[T], wanted: str) -> T:
+        if not isinstance(self.value, kind):
+            raise self._expected(wanted)
+        return self.value
+
+    def _converted(self, adapter: TypeAdapter[T], wanted: str) -> T:
+        try:
+            return adapter.validate_python(self.value)
+        except ValidationError:
+            pass  # Raised below, so that pydantic's error, which quotes the value, is not its context.
+        raise self._expected(wanted)
+
+    def _expected(self, wanted: str) -> ConfigError:
+        return self.error(f"must be {wanted}" if self.given else f"is missing; it must be {wanted}")
+
+
+def read_file(path: str | os.PathLike[str], megabytes: int) -> bytes:
+    """The file's bytes. Of one that is over the limit, no more is read than shows that."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(megabytes * MEGABYTE + 1)
+    except OSError as error:
+        problem = error.strerror
+    except ValueError:
+        problem = "this is not a valid path"
+    else:
+        if len(data) <= megabytes * MEGABYTE:
+            return data
+        problem = f"the file is over the limit of {megabytes} MB"
+    raise ConfigError(f"{os.fspath(path)}: {problem}")
+
+
+def parse(data: bytes | str, source: str) -> Node:
+    """The root of a JSON document, holding only values that can go into a request."""
+    try:
+        value = json.loads(data, object_pairs_hook=_without_repeats)
+        return Node(json.loads(to_text([value]))[0], source)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in error.doc else ""
+        problem = f"not valid JSON at {line}column {error.colno}: {error.msg.removesuffix(' at')}"
+    except UnicodeDecodeError:
+        problem = "not UTF-8; save it as UTF-8"
+    except RecursionError:
+        problem = f"the input is nested over {MAX_DEPTH} levels deep"
+    except GuardrailError as error:
+        problem = error.message
+    except ValueError:
+        problem = "a number has too many digits"
+    raise ConfigError(f"{source}: {problem}")
+
+
+def bare(key: str) -> str:
+    """What the spellings of one key have in common."""
+    return key.lower().replace("_", "").removeprefix("$")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The usual reading keeps only the last of two equal keys, which could drop a guardrail unseen."""
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ConfigError(f"an object has the key {key[:40]!r} twice")
+        fields[key] = value
+    return fields
