@@ -28,7 +28,8 @@ def board(
         .include_vars(True)
         .keep_time(True)
     )
-    siblings.build().placement = None  # the SDK's default tucks the link away in a menu
+    # The SDK's default tucks the link away in a menu. Grafana's own default is to have no placement.
+    siblings.build().placement = None  # type: ignore[assignment]
     jaeger = (
         dashboard.TextBoxVariable("jaeger")
         .label("Jaeger")

@@ -49,6 +49,9 @@ def test_every_degraded_or_failed_evaluation_is_kept_and_all_are_counted(make, j
         "all_files_rejected": 40,
         "malformed_reference": 40,
     }
+    thinned, *_ = set(runs[0][:20]) - traces(jaeger, "run")
+    code, explained = ask(jaeger, "explain", thinned)
+    assert (code, explained["evaluations"][0]["causes"][0]["cause"]) == (1, "all_files_rejected")
     eventually(lambda: prometheus.panel("Evaluations"), 500)
 
 

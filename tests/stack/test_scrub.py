@@ -9,6 +9,7 @@ from opentelemetry.trace import StatusCode
 
 from guardtrace.telemetry import names
 from tests.stack.senders import Process, post, trace_id
+from tests.stack.servers import Collector
 from tests.stack.waiting import eventually
 
 SECRET = "Alice earns 90000"
@@ -70,17 +71,24 @@ def test_undeclared_labels_are_dropped_without_losing_their_counts(stack):
     assert SECRET not in stack.collector.exposed() + stack.collector.exposed("other-scopes")
 
 
-def test_an_exemplar_keeps_its_trace_id_and_nothing_else(stack):
+def test_an_exemplar_keeps_its_trace_id_and_nothing_else(stack, make, tmp_path):
+    # Prometheus's exporter never shows an exemplar's attributes, but one that a user adds would.
+    exported, overlay = tmp_path / "metrics.json", tmp_path / "overlay.yaml"
+    overlay.write_text(
+        f"exporters: {{file: {{path: {exported}}}}}\n"
+        "service: {pipelines: {metrics/guardtrace: {exporters: [file]}}}"
+    )
+    collector = make(Collector, stack.jaeger, overlay).start()
     process = Process("exemplars")
     with process.tracer.start_as_current_span("apply_guardrail HR") as span:
         process.fallbacks.add(1)
     message = process.collect_metrics()
     (exemplar,) = message.resource_metrics[0].scope_metrics[0].metrics[0].sum.data_points[0].exemplars
     exemplar.filtered_attributes.add(key="file").value.string_value = SECRET
-    post(stack.collector, "metrics", message)
+    post(collector, "metrics", message)
 
-    eventually(lambda: trace_id(span) in stack.collector.exposed())
-    assert SECRET not in stack.collector.exposed()
+    eventually(lambda: trace_id(span) in exported.read_text())
+    assert SECRET not in exported.read_text()
 
 
 def test_metrics_of_other_scopes_keep_their_labels_and_their_instance(stack):
