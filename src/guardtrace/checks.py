@@ -1,5 +1,6 @@
 """What to ask: the service's validators, and rules that run locally."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -253,12 +254,8 @@ def _scope_parameter(value: str) -> dict[str, Any]:
 
 
 def _arity(function: Callable[..., Any], name: str) -> int:
-    if callable(function):
-        signature = inspect.signature(function)
-        for arity in (1, 2):
-            try:
-                signature.bind(*range(arity))
-            except TypeError:
-                continue
+    for arity in (1, 2):
+        with contextlib.suppress(TypeError, ValueError):
+            inspect.signature(function).bind(*range(arity))
             return arity
     raise ConfigError(f"guardrail {name!r}: each rule must be a function of (input) or of (input, output)")
