@@ -1,12 +1,13 @@
 """Runs guards on some data: their order, their concurrency, their actions, and what an error means."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from guardtrace.actions import Firing
-from guardtrace.attachments import mentioned
+from guardtrace.attachments import entries_of, id_of, mentioned
 from guardtrace.checks import RemoteCheck
 from guardtrace.client import Data, default_client
 from guardtrace.errors import GuardrailError
@@ -46,11 +47,12 @@ class Site:
 async def enforce(guards: Sequence[Guard], value: Any, site: Site, text: str | None = None) -> Any:
     """Apply the guards in order, and return the data to go on with: `value` itself if nothing changed it."""
     data = Data(value, site.input, site.stage, text)
+    positions = itertools.count()
     for group in _groups(guards):
         turns = [_Turn(guard, data, site) for guard in group]
         try:
             for turn in turns:
-                await turn.begin(at_once=len(turns) > 1)
+                await turn.begin(next(positions), at_once=len(turns) > 1)
             for turn in turns:
                 value = await turn.settle()
                 if not site.act and site.verdicts and not site.verdicts[-1][1]:
@@ -93,18 +95,19 @@ class _Turn:
         self._recalled: Verdict | None = None
         self._question: tuple[object, ...] = ()
 
-    async def begin(self, at_once: bool) -> None:
+    async def begin(self, position: int, at_once: bool) -> None:
         guard, site = self._guard, self._site
-        attachments, text = site.attachments, ""
+        attachments, text = site.attachments, None
         picks_files = guard.tool_files and site.scope == "tool"
         if picks_files or site.memory or at_once:
             with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
                 text = await self._data.text(site.io)
         if picks_files:
-            attachments = mentioned(attachments, text)
-        if site.memory and isinstance(guard.check, RemoteCheck) and text:
-            check = guard.check
-            self._question = (check.name, check.validator, check.parameters, site.scope, site.stage, text)
+            attachments = mentioned(attachments, text or "")
+        if site.memory and text is not None:
+            files = [id_of(entry) for entry in entries_of(attachments)]
+            place = (site.scope, site.stage, site.tool, position, guard.check.name)
+            self._question = (*place, site.input, text, files)
             self._recalled = site.memory.recall(*self._question)
             if self._recalled is not None:
                 return

@@ -17,10 +17,11 @@ from guardtrace.actions import Action
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
 from guardtrace.guard import Guard, Policy
+from guardtrace.langgraph.exchange import Exchange
 from guardtrace.langgraph.functions import PRODUCTS, guard_function
 from guardtrace.langgraph.graphs import guard_builder, guard_graph
 from guardtrace.langgraph.guarding import Guarding
-from guardtrace.langgraph.models import Exchange, guarded_model_class
+from guardtrace.langgraph.models import guarded_model_class
 from guardtrace.langgraph.tools import guarded_tool_class
 from guardtrace.langgraph.views import view
 from guardtrace.verdict import Scope

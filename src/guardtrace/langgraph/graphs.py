@@ -182,23 +182,14 @@ def guard_graph(graph: Graph, guards: Sequence[Guard]) -> Graph:
 
 def guard_builder(builder: Builder, guard: Callable[[Graph], Graph]) -> Builder:
     """A copy of the builder whose `compile` gives a guarded graph."""
-    copied = copy.copy(builder)
-    inner = vars(copied).pop("guard", lambda graph: graph)
-    vars(copied).update({name: _fresh(value) for name, value in vars(copied).items()})
-    copied.__class__ = (
-        type(type(builder).__name__, (_GuardedBuilder, type(builder)), {})
-        if not isinstance(builder, _GuardedBuilder)
-        else type(builder)
-    )
-    vars(copied)["guard"] = lambda graph: guard(inner(graph))
+    base = type(builder)
+
+    def compile(self: Builder, *args: Any, **kwargs: Any) -> Graph:
+        return guard(base.compile(self, *args, **kwargs))
+
+    copied: Builder = object.__new__(type(base.__name__, (base,), {"compile": compile}))
+    vars(copied).update(_fresh(vars(builder)))
     return copied
-
-
-class _GuardedBuilder:
-    guard: Callable[[Graph], Graph]
-
-    def compile(self, *args: Any, **kwargs: Any) -> Graph:
-        return self.guard(super().compile(*args, **kwargs))  # type: ignore[misc]
 
 
 def _fresh(value: Any) -> Any:

@@ -19,9 +19,10 @@ from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
 from guardtrace.guard import Guard, tool_key
 from guardtrace.langgraph import quiet
+from guardtrace.langgraph.exchange import Exchange
 from guardtrace.langgraph.guarding import Guarding, guards_of
 from guardtrace.langgraph.messages import Reading, unseen_from
-from guardtrace.langgraph.models import Exchange, guarded_model_class
+from guardtrace.langgraph.models import guarded_model_class
 from guardtrace.langgraph.state import check_state
 from guardtrace.langgraph.tools import guard_call
 from guardtrace.langgraph.views import view
@@ -136,7 +137,7 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         if self._named_tools and (missing := self._named_tools.keys() - map(tool_key, tools)):
             tool = min(missing)
             raise ConfigError(
-                f"guardrail {self._named_tools[tool].check.name!r} names the tool {tool!r}, but the agent has "
+                f"guardrail {self._named_tools[tool].check.name!r} names the tool {tool!r}; the agent has "
                 f"{', '.join(sorted(tools)) or 'no tools'}"
             )
 
@@ -158,7 +159,7 @@ class _Reply(Exchange):
         super().__init__(guarding)
         self.prompt = prompt
         self._tools = tools
-        self._checked = False
+        self._checked: list[BaseMessage] = []
 
     @property
     def holds(self) -> bool:
@@ -176,7 +177,7 @@ class _Reply(Exchange):
             input=Reading(self.prompt).parts,
             skip_calls=self._tools,
         )
-        self._checked = True
+        self._checked = replies
         return replies
 
     async def of(
@@ -191,10 +192,10 @@ class _Reply(Exchange):
             )
         finally:
             models.reply.reset(token)
-        if self._checked:
+        spoken: list[BaseMessage] = [message for message in response.result if isinstance(message, AIMessage)]
+        if Reading(spoken).parts == Reading(self._checked[:1]).parts:
             return response
         # Other middleware answered in the model's place, or the model is a runnable of another kind.
-        spoken: list[BaseMessage] = [message for message in response.result if isinstance(message, AIMessage)]
         checked = dict(zip(map(id, spoken), await self.after(spoken), strict=True))
         if all(checked[id(message)] is message for message in spoken):
             return response

@@ -12,6 +12,7 @@ from guardtrace.client import SCOPES, STAGES, GuardrailClient, one_of
 from guardtrace.errors import ConfigError
 from guardtrace.guard import Guard
 from guardtrace.langgraph.guarding import Guarding, guards_of
+from guardtrace.langgraph.quiet import within
 from guardtrace.langgraph.state import VERDICTS_FIELD, check_state
 from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.payload import fields_of
@@ -24,10 +25,12 @@ class StepNode(Runnable[Any, Any]):
     """A node that serves `invoke` and `ainvoke` from one coroutine."""
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return drive(self.step(BLOCKING, input))
+        with within(config):
+            return drive(self.step(BLOCKING, input))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await self.step(AWAITING, input)
+        with within(config):
+            return await self.step(AWAITING, input)
 
     async def step(self, io: Awaiting, state: Any) -> Any:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager, Callbacks
@@ -56,6 +56,14 @@ def inheriting(config: RunnableConfig | None) -> Iterator[None]:
         yield
     finally:
         var_child_runnable_config.reset(token)
+
+
+def within(config: RunnableConfig | None) -> AbstractContextManager[None]:
+    """Enter the graph task of a config that was passed as an argument; a chain's later steps get it so."""
+    if not config or not (settings := config.get("configurable")):
+        return nullcontext()
+    inherited = var_child_runnable_config.get() or {}
+    return inheriting({**inherited, "configurable": {**inherited.get("configurable", {}), **settings}})
 
 
 async def quietly(call: Callable[[], Awaitable[Any]]) -> Any:

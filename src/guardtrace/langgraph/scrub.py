@@ -1,6 +1,6 @@
 """Takes blocked messages out of a thread, so that the next turn passes and the model never sees them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
@@ -11,33 +11,36 @@ from guardtrace.loops import Awaiting
 PLACEHOLDER: Final = "[Removed by a guardrail.]"
 
 
-def placeholder(message: BaseMessage) -> BaseMessage:
-    """Keeps the id and role, so that a tool's result still answers its call. Instructions are kept whole."""
+def placeholders(blocked: Iterable[BaseMessage], history: Sequence[Any]) -> list[BaseMessage]:
+    """Stand-ins with the same ids and roles. A tool call stays, emptied, only if the history answers it."""
+    answered = {getattr(message, "tool_call_id", None) for message in history}
+    return [_placeholder(message, answered) for message in blocked]
+
+
+def _placeholder(message: BaseMessage, answered: set[str | None]) -> BaseMessage:
     if isinstance(message, SystemMessage):
-        return message
+        return message  # An agent must not go on without its instructions.
     if isinstance(message, AIMessage):
-        return AIMessage(PLACEHOLDER, id=message.id)
+        calls = [{**call, "args": {}} for call in message.tool_calls if call["id"] in answered]
+        return AIMessage(PLACEHOLDER, id=message.id, tool_calls=calls)
     artifact = {"artifact": None} if hasattr(message, "artifact") else {}
     return message.model_copy(update={"content": PLACEHOLDER, "additional_kwargs": {}, **artifact})
 
 
-async def scrub(task: Task, io: Awaiting, blocked: Iterable[BaseMessage]) -> None:
+async def scrub(task: Task, io: Awaiting, blocked: Sequence[BaseMessage]) -> None:
     """A node that raises writes nothing, so this leaves an update that LangGraph applies at the next run."""
     if task.checkpointer is None:
         return
-    placeholders = [placeholder(message) for message in blocked if message.id]
+
+    async def leave_update(checkpoint: Any, history: Any) -> None:
+        held = {getattr(message, "id", None) for message in history} if isinstance(history, list) else set()
+        if present := [message for message in blocked if message.id and message.id in held]:
+            writes = [("messages", placeholders(present, history))]
+            await io.call(task.checkpointer, "put_writes", checkpoint, writes, NO_TASK_ID)
+
     *outer, own = task.checkpoints()
     if task.merges_messages_by_id():
-        await _leave(task, io, own, task.read(["messages"]), placeholders)
+        await leave_update(own, task.read(["messages"]).get("messages"))
     for checkpoint in outer:
         if saved := await io.call(task.checkpointer, "get_tuple", checkpoint):
-            await _leave(task, io, checkpoint, saved.checkpoint["channel_values"], placeholders)
-
-
-async def _leave(
-    task: Task, io: Awaiting, checkpoint: Any, state: Any, placeholders: list[BaseMessage]
-) -> None:
-    messages = state.get("messages")
-    held = {getattr(message, "id", None) for message in messages} if isinstance(messages, list) else set()
-    if update := [message for message in placeholders if message.id in held]:
-        await io.call(task.checkpointer, "put_writes", checkpoint, [("messages", update)], NO_TASK_ID)
+            await leave_update(checkpoint, saved.checkpoint["channel_values"].get("messages"))

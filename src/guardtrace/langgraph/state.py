@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from guardtrace.langgraph.files import FILE_FIELDS
 from guardtrace.langgraph.guarding import Guarding, rewrite_fields
 from guardtrace.langgraph.messages import EveryCall, Reading, after_last, as_message, rewrite, unseen_from
-from guardtrace.langgraph.scrub import placeholder
+from guardtrace.langgraph.scrub import placeholders
 from guardtrace.langgraph.tools import check_arguments, check_result
 from guardtrace.verdict import Scope, Stage
 
@@ -54,7 +54,7 @@ async def _check_history(
             scope, stage, messages, input=prompt, skip_calls=skip, fields=fields
         )
     if not guarding.act and any(guard.holds and not verdict for guard, verdict in guarding.verdicts):
-        checked = [placeholder(message) for message in messages]
+        checked = placeholders(messages, history)
     changed = {at: now for at, now, was in zip(places, checked, messages, strict=True) if now is not was}
     return messages_update(guarding, history, changed)
 

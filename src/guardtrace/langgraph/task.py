@@ -28,11 +28,11 @@ _msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in (Ve
 class Task:
     """Outside a graph, a task has no state and no checkpointer."""
 
-    __slots__ = ("config", "settings")
+    __slots__ = ("settings",)
 
-    def __init__(self, config: RunnableConfig | None = None) -> None:
-        self.config = config or var_child_runnable_config.get() or {}
-        self.settings = self.config.get("configurable") or {}
+    def __init__(self) -> None:
+        config = var_child_runnable_config.get()
+        self.settings: dict[str, Any] = config.get("configurable", {}) if config else {}
 
     @property
     def id(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager, Callbacks
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -21,6 +21,8 @@ from guardtrace.langgraph.views import subclass, view
 from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.payload import parsed, to_text
 from guardtrace.verdict import Scope
+
+_RUN_OPTIONS: Final = ("verbose", "start_color", "color", "callbacks")
 
 
 async def check_arguments(
@@ -128,20 +130,20 @@ def guarded_tool_class(base: type[BaseTool], guards: Sequence[Guard]) -> type[Ba
                 options["config"] = quiet.muted(options.get("config") or RunnableConfig())
             return await io.call(tool, "run", sent, **options)
 
-        return await guard_call(
-            Guarding(guards, io),
-            tool.name,
-            given,
-            call,
-            call_id=options.get("tool_call_id"),
-            callbacks=options.get("callbacks"),
+        call_id, callbacks = options.get("tool_call_id"), options.get("callbacks")
+        with quiet.within(options.get("config")):
+            guarding = Guarding(guards, io)
+            return await guard_call(guarding, tool.name, given, call, call_id=call_id, callbacks=callbacks)
+
+    def run(self: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
+        return drive(
+            guarded(BLOCKING, self, tool_input, dict(zip(_RUN_OPTIONS, args, strict=False), **options))
         )
 
-    def run(self: BaseTool, tool_input: Any, **options: Any) -> Any:
-        return drive(guarded(BLOCKING, self, tool_input, options))
-
-    async def arun(self: BaseTool, tool_input: Any, **options: Any) -> Any:
-        return await guarded(AWAITING, self, tool_input, options)
+    async def arun(self: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
+        return await guarded(
+            AWAITING, self, tool_input, dict(zip(_RUN_OPTIONS, args, strict=False), **options)
+        )
 
     return subclass(base, {"run": run, "arun": arun})
 
