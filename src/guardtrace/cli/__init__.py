@@ -2,7 +2,7 @@
 
 import typer
 
-from guardtrace.cli import demo, doctor, oncall, sandbox
+from guardtrace.cli import check, demo, doctor, oncall, sandbox
 
 app = typer.Typer(
     help="Guardrails for UiPath agents: try rules, and find out why files went unjudged.",
@@ -11,7 +11,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, sandbox.sandbox, oncall.fallbacks, oncall.explain, doctor.doctor):
+for command in (demo.demo, check.check, sandbox.sandbox, oncall.fallbacks, oncall.explain, doctor.doctor):
     app.command()(command)
 
 

@@ -48,6 +48,9 @@ class Node:
     def fields(self) -> dict[str, Any]:
         return self._of_type(dict, "an object")
 
+    def entries(self) -> "list[tuple[str, Node]]":
+        return [(key, Node(value, self.source, f"{self.path}.{key}")) for key, value in self.fields().items()]
+
     def items(self) -> "list[Node]":
         values = self._of_type(list, "a list")
         return [Node(value, self.source, f"{self.path}[{at}]") for at, value in enumerate(values)]

@@ -88,12 +88,13 @@ def _operand(kind: str, comparison: str, value: Node) -> object:
         return ""
     if comparison != "matchesRegex":
         return value.text()
+    pattern = value.text()
     try:
-        return re.compile(pattern := value.text())
+        return re.compile(pattern)
     except re.error as error:
         place = "" if error.pos is None else f" (at character {error.pos + 1} of {len(pattern)})"
-    except (OverflowError, RecursionError):
-        place = " (it is too large)"
+    except (OverflowError, RecursionError, ValueError):
+        place = ""
     raise value.error(f"is not a regular expression that Python can compile{place}")
 
 

@@ -73,7 +73,7 @@ def _value(kind: str, node: Node, words: list[str]) -> Any:
         case "enum-list" | "text-list":
             return [_spelled(each.text(), words) for each in node.items()]
         case "map-enum":
-            return {_spelled(key, words): node[key].number() for key in node.fields()}
+            return {_spelled(key, words): each.number() for key, each in node.entries()}
         case "number":
             return node.number()
     return node.value

@@ -1,0 +1,1 @@
+"""`guardtrace check`: tries guardrails on sample data and reports their verdicts. No action runs."""
