@@ -4,7 +4,6 @@ python -m benchmarks.traces [SPANS]
 """
 
 import json
-import os
 import random
 import subprocess
 import sys
@@ -25,6 +24,13 @@ FALLBACK_SHARES = {"few": 0.001, "many": 1.0}
 BATCH = 512
 START = 1_780_000_000 * 10**9
 RESOURCE = {"service.name": "claims-agent", "telemetry.sdk.language": "python"}
+
+# A child's peak memory starts from its parent's, so each command gets a small parent of its own.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Run(NamedTuple):
@@ -53,13 +59,10 @@ def measure(spans: int) -> dict[str, float]:
 
 def run(*arguments: str) -> Run:
     began = time.perf_counter()
-    command = [sys.executable, "-m", "guardtrace", *arguments, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, _, usage = os.wait4(process.pid, 0)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Run(time.perf_counter() - began, peak / 1e6, json.loads(output))
+    command = [sys.executable, "-c", METER, sys.executable, "-m", "guardtrace", *arguments, "--json"]
+    output, _, peak = subprocess.check_output(command).rstrip().rpartition(b"\n")
+    peak_bytes = int(peak) * (1 if sys.platform == "darwin" else 1024)
+    return Run(time.perf_counter() - began, peak_bytes / 1e6, json.loads(output))
 
 
 def write(path: Path, spans: int, layout: str, share: float) -> int:

@@ -43,6 +43,7 @@ def tally(found: Report) -> list[tuple[Cause, int, int]]:
         (fell_back({names.OUTCOME: "error", names.ERROR_TYPE: "degraded"}), Cause.ALL_FILES_REJECTED),
         (fell_back(failed("bad_request")), Cause.TEXT_REFUSED_TOO),
         (fell_back(failed("timeout")), Cause.FALLBACK_UNFINISHED),
+        (fell_back(failed("timeout") | {names.FALLBACK: "text_only"}), Cause.FALLBACK_UNFINISHED),
         (malformed(1), Cause.MALFORMED_REFERENCE),
         (malformed(1, inline=1), Cause.INLINE_FILE),
         (fell_back()[1:], Cause.EVALUATION_MISSING),

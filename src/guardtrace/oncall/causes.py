@@ -23,7 +23,7 @@ class Cause(Enum):
         "(UIPATH_FOLDER_KEY) can read them.",
     )
     NOTHING_JUDGED = (
-        "The service refused the files, and this guardrail judges files only: nothing was judged.",
+        "The service refused the files, and this guardrail is for files only: nothing in scope was judged.",
         "Treat the run as unchecked and look up the rejected ids in Orchestrator. "
         'To stop such runs, set on_degraded="raise".',
     )

@@ -9,6 +9,8 @@ from guardtrace.telemetry import names
 def fallback_cause(evaluation: Span) -> Cause | None:
     """Why the evaluation fell back, where its own attributes say that it did."""
     match evaluation.text(names.FALLBACK):
+        case "partial" | "text_only" if _cut_short(evaluation):
+            return Cause.FALLBACK_UNFINISHED
         case "partial":
             return Cause.SOME_FILES_REJECTED
         case "text_only" if evaluation.text(names.OUTCOME) == "violated":
@@ -66,6 +68,10 @@ def notes(evaluation: Span) -> list[str]:
         found.append("The guardrail's appliesTo or detectionScope is not understood, so files stay in scope.")
     if flagged := evaluation.number(names.FLAGGED):
         found.append(f"The violation is in {counted(flagged, 'file')}.")
+    if outcome == "violated" and (unanswered := evaluation.number(names.UNANSWERED)):
+        found.append(
+            f"The request for {counted(unanswered, 'file')} failed. The violation stands regardless."
+        )
     if truncated := evaluation.number(names.NAMES_TRUNCATED):
         found.append(f"{counted(truncated, 'file name')} cut to the service's limit, which loses no content.")
     if unsupported := evaluation.number(names.UNSUPPORTED_TYPE):
@@ -74,3 +80,9 @@ def notes(evaluation: Span) -> list[str]:
             "It skips such files without saying so."
         )
     return found
+
+
+def _cut_short(evaluation: Span) -> bool:
+    """The error `degraded` is a guard's response to a verdict, so that evaluation did finish."""
+    no_verdict = evaluation.text(names.OUTCOME) in ("error", "cancelled")
+    return no_verdict and evaluation.text(names.ERROR_TYPE) != "degraded"

@@ -157,13 +157,12 @@ class _Tally:
         self._seen.add(key)
         self._orphans.pop(key, None)
         self._stretch(span.end)
+        unjudged = span.number(names.REJECTED) + span.number(names.UNANSWERED)
         if cause := diagnosis.fallback_cause(span):
             self._unexplained_fallbacks.discard(key)
-            finding = self._finding(span, cause, span.number(names.REJECTED))
-            self._count(key, finding, span.texts(names.REJECTED_IDS))
-        elif span.text(names.OUTCOME) != "passed" and span.number(names.OFFERED):
-            files = span.number(names.REJECTED) + span.number(names.UNANSWERED)
-            self._without_verdict[key] = self._finding(span, diagnosis.failed_fallback_cause(span), files)
+            self._count(key, self._finding(span, cause, unjudged), span.texts(names.REJECTED_IDS))
+        elif unjudged:
+            self._without_verdict[key] = self._finding(span, diagnosis.failed_fallback_cause(span), unjudged)
         if span.number(names.MALFORMED):
             for cause, files in diagnosis.malformed_causes(span).items():
                 self._count(key, self._finding(span, cause, files))

@@ -13,8 +13,8 @@ from guardtrace.oncall.wording import clock, counted, duration
 _BARS = "·▁▂▃▄▅▆▇█"
 
 
-def print_report(out: Console, report: Report, source_arguments: str | None) -> None:
-    """With `source_arguments`, end with the command that explains the newest trace of the largest group."""
+def print_report(out: Console, report: Report, source_arguments: str) -> None:
+    """Ends with the command that explains the newest trace of the largest group."""
     period = f"from {clock(report.start)} to {clock(report.end)}"
     if report.groups:
         at_least = "At least " if report.gaps else ""
@@ -29,7 +29,7 @@ def print_report(out: Console, report: Report, source_arguments: str | None) -> 
         out.print()
         out.print(_heading(group))
         print_facts(out, _facts(group, report))
-    if report.groups and source_arguments:
+    if report.groups:
         out.print()
         command = f"guardtrace explain {report.groups[0].traces.ids()[0]} {source_arguments}"
         out.print(Text.assemble(("Look closer: ", "dim"), plain(command)), soft_wrap=True)

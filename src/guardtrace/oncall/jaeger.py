@@ -16,6 +16,7 @@ import httpx
 from guardtrace.oncall.reader import Reader
 from guardtrace.oncall.spans import MARKERS, OncallError, Span
 from guardtrace.oncall.window import SECOND, Window, rfc3339
+from guardtrace.oncall.wording import clock
 
 PAGE = 500
 """Traces asked for in one search."""
@@ -66,9 +67,10 @@ class Jaeger:
         pending = [(start, end)]
         while pending:
             if len(seen) >= self._limit:
+                unsearched = min(pending[-1][1], time.time_ns())
                 self.gaps.append(
                     f"Stopped after {len(seen):,} traces of '{service}' with a {operation} span; there may "
-                    f"be more before {rfc3339(pending[-1][1])}. Shorten --since or raise --limit."
+                    f"be more before {clock(unsearched)}. Shorten --since or raise --limit."
                 )
                 return
             start, end = pending.pop()
