@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -85,6 +86,16 @@ def test_a_surprise_that_is_no_fault_gets_a_note(values: dict[str, object], word
     (only,) = explained([evaluation(values)]).evaluations
     assert words in notes(only.span)[0]
     assert not only.is_finding
+
+
+def test_a_violation_says_which_files_it_does_not_cover() -> None:
+    (only,) = explained([evaluation({names.OUTCOME: "violated", names.UNANSWERED: 5})]).evaluations
+    assert notes(only.span) == ["The request for 5 files failed. The violation stands regardless."]
+
+
+def test_the_manual_lists_every_cause() -> None:
+    manual = (Path(__file__).parents[2] / "docs" / "oncall.md").read_text(encoding="utf-8")
+    assert [cause.code for cause in Cause if f"`{cause.code}`" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,41 @@
+"""Draws oncall.svg from a real run of the demo: python docs/images/oncall.py"""
+
+import contextlib
+import io
+import re
+import tempfile
+from pathlib import Path
+
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+
+from guardtrace.demo import run_demo
+from guardtrace.oncall.explain import explain_trace
+from guardtrace.oncall.explain_view import print_explanation
+from guardtrace.oncall.fallbacks import find_fallbacks
+from guardtrace.oncall.fallbacks_view import print_report
+from guardtrace.oncall.files import Files
+from guardtrace.oncall.window import Window
+
+PICTURE = Path(__file__).resolve().with_suffix(".svg")
+
+
+def main() -> None:
+    out = Console(record=True, width=104, file=io.StringIO(), highlight=False)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        run_demo(Path("traces.jsonl"))
+        source = Files(["traces.jsonl"])
+        report = find_fallbacks(source, Window())
+        out.print(f"[green]$[/] guardtrace fallbacks {source.arguments}")
+        print_report(out, report, source.arguments)
+        trace_id = report.groups[-1].traces.ids()[0]
+        out.print(f"\n[green]$[/] guardtrace explain {trace_id} {source.arguments}")
+        print_explanation(out, explain_trace(trace_id, source.trace(trace_id)))
+    svg = out.export_svg(title="guardtrace", theme=MONOKAI)
+    # rich links to a font on the web; use the reader's own instead.
+    svg = re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)
+    PICTURE.write_text(svg.replace("Fira Code,", "Menlo, Consolas, 'DejaVu Sans Mono',"), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
