@@ -13,7 +13,7 @@ from typing import TypeVar
 from uipath.platform.guardrails import GuardrailBlockException
 from uipath_langchain.agent.exceptions import AgentRuntimeError
 
-from benchmarks.contender import Audit, Blocked, Contender, InvalidRun
+from benchmarks.contender import Audit, Blocked, Contender, InvalidRun, in_turn
 from benchmarks.inputs import Case
 from benchmarks.service import FORBIDDEN, Service
 from benchmarks.telemetry import Telemetry
@@ -22,6 +22,7 @@ from guardtrace import GuardrailViolation
 K = TypeVar("K")
 T = TypeVar("T")
 _MAX_CALLS = 5000
+_PATIENCE = 12.0
 _VIOLATIONS = (Blocked, GuardrailViolation, GuardrailBlockException, AgentRuntimeError)
 
 
@@ -81,19 +82,15 @@ class Bench:
 
         return self._medians(contenders, sample, lambda _: 1, rounds=1)
 
-    def seconds(
-        self, contenders: Mapping[K, Contender], callers: int = 1, each: int = 1, patience: float = 12
-    ) -> dict[K, float]:
-        """Wall time for `callers` tasks, started at once, to make `each` calls apiece."""
+    def seconds(self, contenders: Mapping[K, Contender], patience: float = _PATIENCE) -> dict[K, float]:
+        """Wall time of one call."""
 
-        async def together(contender: Contender) -> float:
+        def sample(contender: Contender) -> float:
             began = time.perf_counter()
-            await asyncio.gather(*(_repeat_async(contender, each) for _ in range(callers)))
+            self._repeat(contender, 1)
             return time.perf_counter() - began
 
-        return self._medians(
-            contenders, lambda one: self._run(together(one)), lambda _: callers * each, 5, patience
-        )
+        return self._medians(contenders, sample, lambda _: 1, 7, patience)
 
     def hold_ms(self, contenders: Mapping[K, Contender]) -> dict[K, float]:
         """The longest that another task waits for its turn on the loop during one call."""
@@ -107,7 +104,7 @@ class Bench:
             await call
             return worst * 1000
 
-        return self._medians(contenders, lambda one: self._run(longest(one)), lambda _: 1, rounds=5)
+        return self._medians(contenders, lambda one: self._run(longest(one)), lambda _: 1, rounds=3)
 
     def _medians(
         self,
@@ -115,7 +112,7 @@ class Bench:
         sample: Callable[[Contender], float],
         calls: Callable[[Contender], int],
         rounds: int,
-        patience: float = 12,
+        patience: float = _PATIENCE,
     ) -> dict[K, float]:
         """A contender sits out once it has taken `patience` seconds. Its first round of several warms up."""
         samples: dict[K, list[float]] = {key: [] for key in contenders}
@@ -140,12 +137,7 @@ class Bench:
 
     def _repeat(self, contender: Contender, calls: int) -> None:
         if contender.is_async:
-            self._run(_repeat_async(contender, calls))
+            self._run(in_turn(contender, calls))
         else:
             for _ in range(calls):
                 contender.call()
-
-
-async def _repeat_async(contender: Contender, calls: int) -> None:
-    for _ in range(calls):
-        await contender.call()

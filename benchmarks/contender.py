@@ -1,5 +1,6 @@
 """Something to measure, and the proof that it did its work."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterator
@@ -41,6 +42,18 @@ def awaiting(start: Callable[[], Awaitable[Any]]) -> Callable[[], Awaitable[Any]
         return await start()
 
     return call
+
+
+async def in_turn(contender: Contender, calls: int) -> None:
+    for _ in range(calls):
+        await contender.call()
+
+
+def crowd(contender: Contender, callers: int, each: int) -> Contender:
+    """Its one call is `callers` tasks, started at once, that make `each` calls apiece."""
+    call = awaiting(lambda: asyncio.gather(*(in_turn(contender, each) for _ in range(callers))))
+    calls = callers * each
+    return Contender(call, calls * contender.requests, calls * contender.files, contender.traced)
 
 
 def require(passed: object) -> None:

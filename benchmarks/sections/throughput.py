@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import clients, inputs, transports
 from benchmarks.bench import Bench
-from benchmarks.contender import Contender
+from benchmarks.contender import Contender, crowd
 from benchmarks.results import Result, Table, Target
 
 OURS, NODE_PATH, FLOOR = "guardtrace", "uipath-langchain's node path", "aiohttp alone, no telemetry"
@@ -39,8 +39,8 @@ def run(bench: Bench) -> Iterator[Result]:
 def _headline(bench: Bench, contenders: Mapping[str, Contender]) -> Iterator[Result]:
     callers = bench.pick(256, quick=6)
     rates = {
-        BURST: _rates(bench, contenders, callers, each=1, patience=10),
-        SUSTAINED: _rates(bench, contenders, callers, each=4, patience=6),
+        BURST: _rates(bench, contenders, callers, each=1, patience=9),
+        SUSTAINED: _rates(bench, contenders, callers, each=4, patience=4),
     }
     rows = {name: {shape: rate[name] for shape, rate in rates.items()} for name in contenders}
     yield Table(f"Calls a second, {callers} at once against a 100 ms service", rows)
@@ -62,5 +62,5 @@ def _sweep(bench: Bench, contenders: Mapping[str, Contender]) -> Table:
 def _rates(
     bench: Bench, contenders: Mapping[str, Contender], callers: int, each: int, patience: float
 ) -> dict[str, float]:
-    taken = bench.seconds(contenders, callers, each, patience)
+    taken = bench.seconds({name: crowd(one, callers, each) for name, one in contenders.items()}, patience)
     return {name: callers * each / seconds for name, seconds in taken.items()}

@@ -1,0 +1,39 @@
+"""`guardtrace fallbacks` and `guardtrace explain` on trace files of two sizes."""
+
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+
+from benchmarks import traces
+from benchmarks.bench import Bench
+from benchmarks.results import Result, Table, Target
+from benchmarks.sections.scaling import ABOUT_TEN, steepest
+
+_LAYOUTS = {"lines": "JSON lines", "document": "one document"}
+_UNITS = {"seconds": "s", "peak_mb": "peak MB"}
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    sizes = bench.pick((10_000, 100_000), quick=(100, 1000))
+    # A command's peak memory counts that of the process which started it, so a small one has to.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as small:
+        figures = dict(zip(sizes, small.map(traces.measure, sizes), strict=True))
+    runs = {
+        f"`{command}`, {_LAYOUTS[layout]}, {share:.1%} fell back": f"{command}.{layout}.{mix}"
+        for command, layout, (mix, share) in product(
+            ("fallbacks", "explain"), traces.LAYOUTS, traces.FALLBACK_SHARES.items()
+        )
+    }
+    rows = {
+        name: {
+            f"{size:,} spans, {unit}": figures[size][f"{key}.{suffix}"]
+            for suffix, unit in _UNITS.items()
+            for size in sizes
+        }
+        for name, key in runs.items()
+    }
+    yield Table("Reading a trace file, start-up included", rows)
+    for cost, suffix in (("Time", "seconds"), ("Memory", "peak_mb")):
+        worst = max(steepest({n: figures[n][f"{key}.{suffix}"] for n in sizes}) for key in runs.values())
+        yield Target(f"{cost} for ten times the spans, at worst", worst, "at most", ABOUT_TEN)
