@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypedDict
 from uuid import UUID
 
+from uipath.platform.attachments import Attachment
+
 from guardtrace.payload import well_formed
 from guardtrace.verdict import FileResult, FileStatus, Scope
 
@@ -50,9 +52,8 @@ _READABLE: Final = {
     ".pptx": _OFFICE + "presentationml.presentation",
 }
 _EXTENSIONS: Final = {mime: extension for extension, mime in _READABLE.items()} | {"text/xml": ".xml"}
-_ID_KEYS: Final = ("id", "ID", "Id")
-_NAME_KEYS: Final = ("full_name", "FullName", "fileName", "file_name")
-_TYPE_KEYS: Final = ("mime_type", "MimeType", "mimeType")
+_OWN_KEYS: Final = frozenset({"id", "ID", "Id", "fileName", "FullName"})
+"""A mapping with one of these is an attachment itself, and not a mapping of them."""
 
 
 class Reference(TypedDict):
@@ -74,7 +75,8 @@ class Files:
     _entries: list[tuple[str | None, FileStatus | None]] = field(default_factory=list)
 
     def add(self, entry: object) -> None:
-        file_id = id_of(entry)
+        raw_id, name, mime = _read(entry)
+        file_id = _canonical(raw_id)
         status: FileStatus | None = None
         if self.gate != "open":
             status = "gated"
@@ -85,15 +87,14 @@ class Files:
             status = "duplicate"
         else:
             self.answers[file_id] = "unanswered"
-            self.references.append(self._project(file_id, entry))
+            self.references.append(self._project(file_id, _text(name), _text(mime)))
         self._entries.append((file_id, status))
 
     def results(self) -> tuple[FileResult, ...]:
         return tuple([FileResult(key, status or self.answers[key or ""]) for key, status in self._entries])
 
-    def _project(self, file_id: str, entry: object) -> Reference:
-        name = _text(entry, _NAME_KEYS)
-        mime = _text(entry, _TYPE_KEYS) or _READABLE.get(_extension(name).lower(), "application/octet-stream")
+    def _project(self, file_id: str, name: str, mime: str) -> Reference:
+        mime = mime or _READABLE.get(_extension(name).lower(), "application/octet-stream")
         known_extension = _EXTENSIONS.get(mime) or _EXTENSIONS.get(mime.partition(";")[0].strip().lower())
         name = name or "attachment" + (known_extension or "")
         self.unsupported_type += not known_extension and _extension(name).lower() not in _READABLE
@@ -130,25 +131,19 @@ def plan_files(attachments: object, applies_to: AppliesTo, scope: Scope, tool_fi
 
 def entries_of(attachments: Any) -> list[Any]:
     """The entries of a list, of a mapping by id, or a single attachment."""
-    if attachments is None:
-        return []
-    if type(attachments) is list:
-        return attachments
+    if type(attachments) in (list, tuple) or attachments is None:
+        return list(attachments or ())
     entries: list[Any] = []
     try:
-        if isinstance(attachments, str | bytes) or _field(attachments, _ID_KEYS + _NAME_KEYS) is not None:
-            return [attachments]
         if not isinstance(attachments, Mapping):
-            entries.extend(attachments)
-            return entries
-        for key, entry in attachments.items():
-            if _field(entry, _ID_KEYS) is None:
-                entry = {
-                    "id": key,
-                    "fileName": _text(entry, _NAME_KEYS),
-                    "mimeType": _text(entry, _TYPE_KEYS),
-                }
-            entries.append(entry)
+            single = isinstance(attachments, str | bytes) or _read(attachments)[0] is not None
+            entries.extend([attachments] if single else attachments)
+        elif not _OWN_KEYS.isdisjoint(attachments):
+            entries.append(attachments)
+        else:
+            for key, entry in attachments.items():
+                raw_id, name, mime = _read(entry)
+                entries.append({"id": key, "fileName": name, "mimeType": mime} if raw_id is None else entry)
     except Exception:
         entries.append(None)
     return entries
@@ -156,7 +151,34 @@ def entries_of(attachments: Any) -> list[Any]:
 
 def id_of(entry: object) -> str | None:
     """The entry's UUID in canonical form, if it has a valid one."""
-    value = entry if isinstance(entry, str | UUID) else _field(entry, _ID_KEYS)
+    return _canonical(_read(entry)[0])
+
+
+def mentioned(attachments: object, text: str) -> list[Any]:
+    """The entries whose id stands in the text, in any letter case, with or without dashes."""
+    haystack = text.lower().replace("-", "")
+    entries = entries_of(attachments)
+    return [entry for entry in entries if (key := id_of(entry)) and key.replace("-", "") in haystack]
+
+
+def _read(entry: Any) -> tuple[Any, Any, Any]:
+    """An entry's id, name and type, in any spelling. A bare string is an id if it is a valid one."""
+    if isinstance(entry, str | UUID):
+        return _canonical(entry), None, None
+    try:
+        if type(entry) is Attachment:  # By far the commonest, and pydantic is slow to say what it lacks.
+            return entry.id, entry.full_name, entry.mime_type
+        get: Any = entry.get if isinstance(entry, dict | Mapping) else lambda key: getattr(entry, key, None)
+        return (
+            get("id") or get("ID") or get("Id"),
+            get("fileName") or get("FullName") or get("file_name") or get("full_name"),
+            get("mimeType") or get("MimeType") or get("mime_type"),
+        )
+    except Exception:
+        return None, None, None
+
+
+def _canonical(value: object) -> str | None:
     if isinstance(value, UUID):
         return str(value)
     if not isinstance(value, str):
@@ -167,26 +189,7 @@ def id_of(entry: object) -> str | None:
         return None
 
 
-def mentioned(attachments: object, text: str) -> list[Any]:
-    """The entries whose id stands in the text, in any letter case, with or without dashes."""
-    haystack = text.lower().replace("-", "")
-    entries = entries_of(attachments)
-    return [entry for entry in entries if (key := id_of(entry)) and key.replace("-", "") in haystack]
-
-
-def _field(entry: Any, keys: tuple[str, ...]) -> object:
-    try:
-        is_mapping = isinstance(entry, dict | Mapping)
-        for key in keys:
-            if (value := entry.get(key) if is_mapping else getattr(entry, key, None)) is not None:
-                return value
-    except Exception:
-        pass
-    return None
-
-
-def _text(entry: object, keys: tuple[str, ...]) -> str:
-    value = _field(entry, keys)
+def _text(value: object) -> str:
     return well_formed(value) if isinstance(value, str) and not value.isspace() else ""
 
 

@@ -103,7 +103,7 @@ class _Turn:
             with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
                 text = await self._data.text(site.io)
         if picks_files:
-            attachments = mentioned(attachments, text or "")
+            attachments = await site.io.offload(mentioned, attachments, text or "")
         if site.memory and text is not None:
             files = [id_of(entry) for entry in entries_of(attachments)]
             place = (site.scope, site.stage, site.tool, position, guard.check.name)

@@ -91,6 +91,12 @@ class GuardedGraph(Graph):
         async for chunk in graph.astream(input, config, **options):
             yield chunk
 
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return drive(self._invoke(BLOCKING, input, config, options))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await self._invoke(AWAITING, input, config, options)
+
     def get_graph(self, *args: Any, **kwargs: Any) -> Any:
         """Drawn as its author built it."""
         return self.step.original.get_graph(*args, **kwargs)
@@ -99,10 +105,21 @@ class GuardedGraph(Graph):
     def step(self) -> _Step:
         return cast(_Step, (self.nodes.get(_STEPS["post"]) or self.nodes[_STEPS["pre"]]).bound)
 
+    async def _invoke(
+        self, io: Awaiting, input: Any, config: RunnableConfig | None, options: dict[str, Any]
+    ) -> Any:
+        plain = options.keys().isdisjoint(_VIEW_OPTIONS)
+        graph, input, config, options = await self._prepare(io, input, config, options)
+        if plain and config and graph is self.step.presenter:
+            output, interrupts = config["configurable"][_RUN_KEY]
+            if interrupts is None and not quiet.is_heard(config):
+                return output
+        return await io.call(graph, "invoke", input, config, **options)
+
     async def _prepare(
         self, io: Awaiting, input: Any, config: RunnableConfig | None, options: dict[str, Any]
     ) -> tuple[Graph, Any, RunnableConfig | None, dict[str, Any]]:
-        """What to stream to the caller: the graph itself, or after a held run, its checked output."""
+        """What to run for the caller: the graph itself, or after a held run, a presenter of its output."""
         graph: Graph = object.__new__(CompiledStateGraph)
         graph.__dict__ = self.__dict__
         if files := files_in(input):
@@ -113,15 +130,8 @@ class GuardedGraph(Graph):
         config = ensure_config(config)
         shown: dict[str, Any] = {name: options.pop(name) for name in _VIEW_OPTIONS if name in options}
         output, interrupts = await self._run_held(io, graph, input, config, options)
-        history = output.pop("messages", None) if isinstance(output.get("messages"), list) else None
-        before = {}
-        if history is not None:
-            before, output["messages"] = (
-                {"messages": history[: after_last(history)]},
-                history[after_last(history) :],
-            )
-        if options.get("context") is not None:
-            shown["context"] = options["context"]
+        history = output.get("messages")
+        before = {"messages": history[: after_last(history)]} if isinstance(history, list) else {}
         settings = {**config["configurable"], _RUN_KEY: (output, interrupts)}
         listeners = quiet.only(config.get("callbacks"), streaming=True)
         return presenter, before, {**config, "callbacks": listeners, "configurable": settings}, shown
@@ -231,7 +241,8 @@ def _presenter(original: Graph) -> Graph:
             output, interrupts = ensure_config()["configurable"][_RUN_KEY]
             if interrupts is not None:
                 raise GraphInterrupt(interrupts)
-            return output
+            history = state.get("messages")  # The turn's messages alone are new.
+            return {**output, "messages": output["messages"][len(history) :]} if history else output
 
     fields = {
         name: Annotated[list[Any], operator.add] if name == "messages" else Any

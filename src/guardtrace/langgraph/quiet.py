@@ -35,6 +35,12 @@ def has_handlers(callbacks: Callbacks) -> bool:
     return bool(callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks)
 
 
+def is_heard(config: RunnableConfig) -> bool:
+    """Whether a run with this config streams to anyone."""
+    listens = has_handlers(only(config.get("callbacks"), streaming=True))
+    return listens or CONFIG_KEY_STREAM in config.get("configurable", {})
+
+
 def discard(_: object) -> None:
     """A stream writer that writes nowhere."""
 
