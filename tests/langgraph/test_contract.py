@@ -222,6 +222,8 @@ def test_rules_get_a_tools_input_and_output_and_make_no_request(form, run, servi
     [
         f'{{"a": "{BAD}", "a": "fine"}}',
         [text(BAD)],
+        [{"type": "file", "name": BAD}],
+        [{"type": "search_result", "title": BAD, "content": [text("fine")]}],
         [{"type": "file", "name": BAD}, {"type": "folder"}],
         Command(update={"messages": [{"role": "tool", "content": BAD, "tool_call_id": "c"}]}),
     ],

@@ -1,5 +1,6 @@
 """Takes the pieces to judge out of chat messages, and puts rewritten ones back."""
 
+import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, Final
 
@@ -13,8 +14,15 @@ Path = tuple[str | int, ...]
 _TEXT_KEYS: Final = ("text", "thinking", "reasoning", "refusal")
 _SPOKEN_EXTRAS: Final = ("reasoning_content", "refusal")
 _CALL_BLOCKS: Final = ("tool_use", "tool_call", "function_call", "tool_call_chunk")
-_MEDIA_WORDS: Final = ("image", "file", "audio", "video", "document", "media", "text-plain")
-_MEDIA_KEYS: Final = ("base64", "image", "document", "video", "inline_data")
+_LABEL_KEYS: Final = ("title", "context", "source")
+_MEDIA_TYPE: Final = re.compile(
+    r"(input_)?(image|file|audio|video|document|media|text-plain)(_url|_generation_call)?"
+)
+_MEDIA_KEYS: Final = frozenset(
+    {"base64", "data", "url", "source", "source_type", "file", "file_id", "file_data", "file_url", "file_uri"}
+    | {"image_url", "video_url", "input_audio", "result"}
+)
+_UNTYPED_MEDIA_KEYS: Final = frozenset({"image", "document", "video", "inline_data"})
 _COPIES: Final = ("tool_calls", "function_call", "parsed", "logprobs")
 """Where providers keep second copies of what a message says."""
 
@@ -77,11 +85,9 @@ class Reading:
         elif texts := [key for key in _TEXT_KEYS if isinstance(content.get(key), str)]:
             yield from (((*path, key), content[key]) for key in texts if content[key])
         elif nested := [key for key in ("content", "summary") if isinstance(content.get(key), list | str)]:
-            for key in nested:
+            for key in (*[key for key in _LABEL_KEYS if isinstance(content.get(key), str)], *nested):
                 yield from self._content(content[key], (*path, key), has_calls)
-        elif any(word in str(content.get("type")) for word in _MEDIA_WORDS) or any(
-            key in content for key in _MEDIA_KEYS
-        ):
+        elif _is_media(content):
             self.inline += 1
         elif content.get("type") != "redacted_thinking" and not (
             has_calls and content.get("type") in _CALL_BLOCKS
@@ -123,6 +129,13 @@ def as_message(message: Any) -> BaseMessage:
     except (ValueError, NotImplementedError, KeyError, TypeError):
         pass  # LangChain's error quotes the message.
     raise ConfigError(f"cannot read a {type(message).__name__} in `messages` as a chat message")
+
+
+def _is_media(block: dict[str, Any]) -> bool:
+    """Only a block that carries or points at a file: a record that merely has the type "file" is judged."""
+    if "type" not in block:
+        return not _UNTYPED_MEDIA_KEYS.isdisjoint(block)
+    return bool(_MEDIA_TYPE.fullmatch(str(block["type"]))) and not _MEDIA_KEYS.isdisjoint(block)
 
 
 def _fields(value: Any) -> dict[str, Any]:
