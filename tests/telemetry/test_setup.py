@@ -19,7 +19,7 @@ PROGRAM = """
 import logging
 from guardtrace import GuardrailClient, llm_judge, setup_telemetry
 client = GuardrailClient()
-assert setup_telemetry("agent") is setup_telemetry()
+assert setup_telemetry("my-service") is setup_telemetry()
 logging.getLogger("other").error("content from another library")
 print(client.evaluate_sync(llm_judge("No.", model="m"), "hi", attachments=[{"id": "x"}]).trace_id, flush=True)
 """
@@ -81,6 +81,22 @@ def test_a_short_process_flushes_all_three_signals_at_exit(service, receiver):
         AGGREGATION_TEMPORALITY_DELTA,
         1,
     )
+
+
+RUNTIME = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+trace.set_tracer_provider(TracerProvider())
+"""
+
+
+def test_under_another_provider_our_spans_alone_are_exported(service, receiver):
+    program = RUNTIME + PROGRAM + "trace.get_tracer('app').start_span('holds a prompt').end()"
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=True
+    )
+    assert bytes.fromhex(done.stdout) in receiver["trace"]
+    assert (b"my-service" in receiver["trace"], b"holds a prompt" in receiver["trace"]) == (True, False)
 
 
 def test_a_stalled_collector_holds_up_no_verdict(service):

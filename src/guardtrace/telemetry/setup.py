@@ -14,7 +14,7 @@ from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.export import AggregationTemporality, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from guardtrace.errors import ConfigError
@@ -50,12 +50,38 @@ class _LogBridge(logging.Handler):
             logging.lastResort.handle(record)
 
 
+class _OursOnly(SpanProcessor):
+    """Passes on our spans from someone else's provider, whose other spans may hold prompts."""
+
+    def __init__(self, onward: SpanProcessor, resource: Resource) -> None:
+        self._onward = onward
+        self._resource = resource
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.instrumentation_scope and span.instrumentation_scope.name == names.SCOPE:
+            ours = ReadableSpan(
+                span.name,
+                span.context,
+                span.parent,
+                self._resource,  # The service's name must match the metrics'.
+                span.attributes,
+                links=span.links,
+                kind=span.kind,
+                status=span.status,
+                start_time=span.start_time,
+                end_time=span.end_time,
+                instrumentation_scope=span.instrumentation_scope,
+            )
+            self._onward.on_end(ours)
+
+
 @dataclass(frozen=True)
 class Telemetry:
     tracer_provider: TracerProvider
     meter_provider: MeterProvider
     logger_provider: LoggerProvider
     _bridge: _LogBridge
+    _spans: SpanProcessor
 
     def shutdown(self) -> None:
         """Export what is left, and stop."""
@@ -80,32 +106,37 @@ def build_providers(service_name: str | None = None, otlp: bool = True) -> Telem
         if exporter := otlp_exporter("LOGS"):
             logger_provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
             logging.getLogger(names.SCOPE).addHandler(bridge)
-        _export_spans(tracer_provider)
+    spans = _span_processor() if otlp else SpanProcessor()
+    tracer_provider.add_span_processor(spans)
     meter_provider = MeterProvider(readers, resource, shutdown_on_exit=False)
-    return Telemetry(tracer_provider, meter_provider, logger_provider, bridge)
+    return Telemetry(tracer_provider, meter_provider, logger_provider, bridge, spans)
 
 
 def setup_telemetry(service_name: str | None = None) -> Telemetry:
     """Export traces, metrics and guardtrace's logs by OTLP, and flush them at exit.
 
-    This is the only call that sets global providers. Calling it again changes nothing.
+    This is the only call that sets global providers. Calling it again changes nothing. Where a tracer
+    provider is already set, as under `uipath run`, it stays, and guardtrace's spans alone are exported too.
     """
     global _installed
     with _lock:
         if _installed is None:
             _installed = build_providers(service_name)
-            trace.set_tracer_provider(_installed.tracer_provider)
+            if isinstance(existing := trace.get_tracer_provider(), TracerProvider):
+                existing.add_span_processor(_OursOnly(_installed._spans, _installed.tracer_provider.resource))
+            else:
+                trace.set_tracer_provider(_installed.tracer_provider)
             metrics.set_meter_provider(_installed.meter_provider)
             _logs.set_logger_provider(_installed.logger_provider)
             atexit.register(_installed.shutdown)
         return _installed
 
 
-def _export_spans(provider: TracerProvider) -> None:
-    if exporter := otlp_exporter("TRACES"):
-        # The SDK's own queue of 2048 spans overflows on a burst of a thousand evaluations.
-        size = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS
-        provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=size))
+def _span_processor() -> SpanProcessor:
+    exporter = otlp_exporter("TRACES")
+    # The SDK's own queue of 2048 spans overflows on a burst of a thousand evaluations.
+    size = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS
+    return BatchSpanProcessor(exporter, max_queue_size=size) if exporter else SpanProcessor()
 
 
 def otlp_exporter(signal: str, **options: Any) -> Any:
