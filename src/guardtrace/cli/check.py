@@ -83,6 +83,7 @@ def check(
     for wrong, message in (
         ((policy is None) == (rule is None), "give either --policy or --rule"),
         (policy and (model or threshold is not None), "--model and --threshold go with --rule"),
+        (rule is not None and not rule.strip(), "--rule is empty"),
         (only and not policy, "--only goes with --policy"),
         (cases and one_sample, "with --cases, the text, attachments and input come from each case"),
         (not sandbox and (phrase or judge_url or judge_model), "--phrase and --judge-* go with --sandbox"),

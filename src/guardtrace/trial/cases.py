@@ -41,9 +41,10 @@ def read_cases(path: Path, place: Place, attacher: Attacher) -> list[Case]:
             continue
         if len(cases) == MAX_CASES:
             raise ConfigError(f"{path}: there are over {MAX_CASES:,} cases; split the file")
-        cases.append(
-            _case(parse(line.rstrip(), f"{path} line {number}"), number, place, attacher, path.parent)
-        )
+        source, written = f"{path} line {number}", line.strip()
+        if written == "{" or not written.startswith("{"):
+            raise ConfigError(f"{source}: each line must be one whole JSON object, with no list around them")
+        cases.append(_case(parse(line.rstrip(), source), number, place, attacher, path.parent))
     if not cases:
         raise ConfigError(f"{path}: there are no cases")
     return cases

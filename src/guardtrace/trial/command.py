@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import os
+import urllib.request
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
+from unittest.mock import patch
 
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -16,8 +19,10 @@ from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guard import Guard
 from guardtrace.oncall import terminal
+from guardtrace.payload import well_formed
 from guardtrace.policy import load_policy
 from guardtrace.sandbox import Sandbox
+from guardtrace.sandbox.server import HOST
 from guardtrace.telemetry import names
 from guardtrace.trial.cases import Case, read_cases
 from guardtrace.trial.files import Attacher
@@ -80,8 +85,8 @@ def run_check(options: Options) -> int:
 def _guards(options: Options) -> list[Guard]:
     if options.policy is None:
         judge = llm_judge(
-            options.rule or "",
-            model=options.model,
+            well_formed(options.rule or ""),
+            model=well_formed(options.model),
             name="Rule",
             threshold=options.threshold,
             applies_to="Both",
@@ -168,7 +173,7 @@ def _try_all(options: Options, guards: Sequence[Guard], samples: Sequence[Sample
         async with GuardrailClient(*address, timeout=options.timeout) as client:
             return await asyncio.gather(*(one(client, sample) for sample in samples))
 
-    with options.sandbox or nullcontext(), nullcontext() if hidden else progress, _no_log_lines():
+    with _serving(options.sandbox), nullcontext() if hidden else progress, _no_log_lines():
         return asyncio.run(every())
 
 
@@ -176,6 +181,19 @@ def _sandbox_notes(sandbox: Sandbox | None) -> list[str]:
     """Why the sandbox refused requests. A client never repeats a reply's text, so errors do not say."""
     refused = [request for request in sandbox.requests if request.status != 200] if sandbox else []
     return sorted({request.details for request in refused if request.details})
+
+
+@contextmanager
+def _serving(sandbox: Sandbox | None) -> Iterator[None]:
+    """Runs the sandbox, if any, and keeps the user's variables from sending its requests elsewhere."""
+    if sandbox is None:
+        yield
+        return
+    direct = {"UIPATH_SERVICE_URL_AGENTSRUNTIME": ""}
+    if urllib.request.getproxies() and not urllib.request.proxy_bypass(HOST):
+        direct["no_proxy"] = f"{HOST},{urllib.request.getproxies().get('no', '')}"
+    with sandbox, patch.dict(os.environ, direct):
+        yield
 
 
 @contextmanager
