@@ -26,7 +26,7 @@ from guardtrace.sandbox import Fault
             {"entities": ["Email", "Brand new"], "entityThresholds": {"Email": 0.5, "Brand new": 0.9}},
         ),
         (
-            guardtrace.harmful_content("Hate", threshold=4),
+            guardtrace.harmful_content("hate", threshold=4),
             "harmful_content",
             {"harmfulContentEntities": ["Hate"], "harmfulContentEntityThresholds": {"Hate": 4}},
         ),

@@ -3,6 +3,7 @@ import datetime
 import enum
 import json
 from collections import deque
+from concurrent.futures import Future
 
 import pytest
 from pydantic import BaseModel, Field
@@ -56,7 +57,7 @@ def test_a_structure_goes_whole_as_json(data, written):
     assert to_text(data) == json.dumps(written, ensure_ascii=False, separators=(",", ":"))
 
 
-@pytest.mark.parametrize("value", [object(), iter("abc"), (letter for letter in "abc")])
+@pytest.mark.parametrize("value", [object(), Future(), iter("abc"), (letter for letter in "abc")])
 def test_a_value_that_would_hide_its_content_is_refused(value):
     with pytest.raises(GuardrailError, match="config: cannot read a value of type"):
         to_text({"value": value})

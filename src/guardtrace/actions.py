@@ -179,7 +179,9 @@ def _without(value: Any, path: list[str]) -> Any:
     """A copy without the field, or `value` itself if it has none. A path runs through every list it meets."""
     if isinstance(value, list | tuple):
         items = [_without(item, path) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        return (
+            value if all(new is old for new, old in zip(items, value, strict=True)) else _like(value, items)
+        )
     fields = fields_of(value)
     if fields is None or not path:
         return value
@@ -188,6 +190,10 @@ def _without(value: Any, path: list[str]) -> Any:
         kept[path[0]] = _without(kept[path[0]], path[1:])
     unchanged = len(kept) == len(fields) and kept.get(path[0]) is fields.get(path[0])
     return value if unchanged else kept
+
+
+def _like(original: Sequence[Any], items: list[Any]) -> Sequence[Any]:
+    return tuple(items) if isinstance(original, tuple) else items
 
 
 def _copy(value: Any) -> Any:

@@ -154,6 +154,12 @@ def id_of(entry: object) -> str | None:
     return _canonical(_read(entry)[0])
 
 
+def plain_entry(entry: object) -> dict[str, str | None]:
+    """The entry in a form that any checkpointer can store."""
+    raw_id, name, mime = _read(entry)
+    return {"id": _canonical(raw_id), "fileName": _text(name), "mimeType": _text(mime)}
+
+
 def mentioned(attachments: object, text: str) -> list[Any]:
     """The entries whose id stands in the text, in any letter case, with or without dashes."""
     haystack = text.lower().replace("-", "")

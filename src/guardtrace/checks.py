@@ -19,6 +19,10 @@ _SERVED_STAGES: Final[dict[str, tuple[Stage, ...]]] = {
     "user_prompt_attacks": ("pre",),
     "intellectual_property": ("post",),
 }
+_ENTITIES: Final = {
+    each.value.lower(): each.value
+    for each in (*uipath.PIIDetectionEntityType, *uipath.HarmfulContentEntityType)
+}
 _DETECTION_SCOPES: Final[dict[AppliesTo, str]] = {"prompts": "Text", "files": "Files", "both": "Both"}
 
 
@@ -200,7 +204,10 @@ def as_list(values: Iterable[Any]) -> list[Any]:
 
 
 def _entities(entities: Iterable[Any], kind: Callable[[str, Any], Any], threshold: float) -> list[Any]:
-    return [kind(entity, threshold) if isinstance(entity, str) else entity for entity in as_list(entities)]
+    return [
+        kind(_ENTITIES.get(entity.lower(), entity), threshold) if isinstance(entity, str) else entity
+        for entity in as_list(entities)
+    ]
 
 
 def _build(

@@ -45,8 +45,10 @@ class GuardrailClient:
         meter_provider: MeterProvider | None = None,
         max_connections: int = 512,
     ) -> None:
-        if (timeout is not None and not timeout > 0) or max_connections < 1:
-            raise ConfigError("timeout and max_connections must be above zero")
+        if (
+            timeout is not None and not (isinstance(timeout, int | float) and timeout > 0)
+        ) or max_connections < 1:
+            raise ConfigError("timeout and max_connections must be numbers above zero")
         settings = functools.partial(load_settings, base_url, token, client_id, client_secret)
         self._timeout = timeout
         self._service = Service(settings, max_connections)

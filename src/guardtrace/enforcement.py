@@ -105,11 +105,13 @@ class _Turn:
         if picks_files:
             attachments = await site.io.offload(mentioned, attachments, text or "")
         if site.memory and text is not None:
-            files = [id_of(entry) for entry in entries_of(attachments)]
-            place = (site.scope, site.stage, site.tool, position, guard.check.name)
-            self._question = (*place, site.input, text, files)
-            self._recalled = site.memory.recall(*self._question)
-            if self._recalled is not None:
+            self._question = (site.scope, site.stage, site.tool, position, guard.check.name, site.input, text)
+            recalled = site.memory.recall(*self._question)
+            # It stands if the resumed run has lost its files, but not if it has gained one.
+            if recalled is not None and {*map(id_of, entries_of(attachments))} <= {
+                f.id for f in recalled.files
+            }:
+                self._recalled = recalled
                 return
         evaluation = self._client._begin(guard.check, site.scope, site.stage, attachments, guard.tool_files)
         if not guard.enabled_for_evals and execution_source() == "eval":

@@ -42,8 +42,11 @@ class GuardrailError(Exception):
         return f"{self.kind}: {self.message}{trace}"
 
 
-class GuardrailViolation(Exception):
-    """A guardrail blocked the run. The judge's reason is in `verdict.reason`, never in the message."""
+class GuardrailViolation(RuntimeError):
+    """A guardrail blocked the run. The judge's reason is in `verdict.reason`, never in the message.
+
+    It is a RuntimeError because LangGraph's default retry policy does not retry those.
+    """
 
     code: Final = "TERMINATION_GUARDRAIL_VIOLATION"
 

@@ -1,6 +1,8 @@
 """Turns the data under evaluation into the text that is judged, within the limits."""
 
 import dataclasses
+import hashlib
+import inspect
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -49,6 +51,17 @@ def to_text_quickly(data: object) -> str | None:
         return _Walk(_QUICK_VALUES).text(data)
     except _Slow:
         return None
+
+
+def digest(*values: object) -> str:
+    """Names values by their text. One that has none counts by its type alone."""
+    hashed = hashlib.sha256()
+    for value in values:
+        try:
+            hashed.update(to_text(value).encode() + b"\0")
+        except GuardrailError:
+            hashed.update(type(value).__name__.encode())
+    return hashed.hexdigest()
 
 
 def parsed(value: Any) -> Any:
@@ -139,8 +152,8 @@ def _readable(value: Any) -> Any:
             return getattr(value, export)()
     if isinstance(value, Collection):
         return list(value)
-    opaque = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
-    if opaque or isinstance(value, Iterator) or hasattr(value, "__anext__"):
+    opaque = kind.__str__ is object.__str__ and repr(value).startswith("<")
+    if opaque or isinstance(value, Iterator) or hasattr(value, "__anext__") or inspect.isawaitable(value):
         raise ConfigError(
             f"cannot read a value of type {kind.__name__}: pass text, or a structure of dicts, lists, "
             "dataclasses and pydantic models"

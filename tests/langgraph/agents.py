@@ -58,7 +58,7 @@ class Scripted(BaseChatModel):
 
 class Censor(GuardrailAction):
     def handle_validation_result(self, result, data, guardrail_name):
-        return json.loads(json.dumps(data).replace(BAD, "[censored]"))
+        return json.loads(json.dumps(data, default=dict).replace(BAD, "[censored]"))
 
 
 def call(*arguments, name="echo", text=""):

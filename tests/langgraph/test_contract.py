@@ -222,6 +222,7 @@ def test_rules_get_a_tools_input_and_output_and_make_no_request(form, run, servi
     [
         f'{{"a": "{BAD}", "a": "fine"}}',
         [text(BAD)],
+        [{**text("fine"), "note": BAD}],
         [{"type": "file", "name": BAD}],
         [{"type": "search_result", "title": BAD, "content": [text("fine")]}],
         [{"type": "file", "name": BAD}, {"type": "folder"}],
@@ -363,3 +364,24 @@ async def test_two_users_of_one_graph_share_nothing(form, service, evaluations):
 
     first, second = await asyncio.gather(user("first-user", 1), user("second-user", 2))
     assert ("first-user" in first, "first-user" in second, "second-user" in first) == (True, False, False)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("check", [judge(), rules(lambda said: BAD in said)], ids=["remote", "local"])
+def test_an_apology_written_into_the_thread_does_not_bring_blocked_text_back(form, run, check, durability):
+    model = Scripted()
+    agent = build(form, [guard("llm", "pre", check=check)], model)
+    with pytest.raises(GuardrailViolation):
+        run(agent, BAD, durability=durability)
+    agent.update_state(thread(), {"messages": [AIMessage("Sorry.")]}, as_node="model")
+    run(agent, "clean")
+    assert [message.content for message in model.seen[0]] == ["[Removed by a guardrail.]", "Sorry.", "clean"]
+
+
+def test_files_outlast_an_outage_and_its_retry(form, run, service):
+    agent = build(form, [guard("agent", "pre")], Scripted())
+    service.inject(Fault(status=500))
+    with pytest.raises(GuardrailError):
+        run(agent, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt", BAD)]})
+    with pytest.raises(GuardrailViolation):
+        agent.invoke(None, thread())

@@ -13,11 +13,20 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import Tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, RetryPolicy, StreamWriter
 from pydantic import BaseModel
 from uipath.platform.guardrails import GuardrailExclude
 
-from guardtrace import FilterAction, GuardrailError, GuardrailExecutionStage, GuardrailViolation, LogAction
+from guardtrace import (
+    EscalateAction,
+    FilterAction,
+    GuardrailError,
+    GuardrailExecutionStage,
+    GuardrailViolation,
+    LogAction,
+)
 from guardtrace.langgraph import (
     deterministic_guardrail,
     guardrail,
@@ -26,6 +35,7 @@ from guardtrace.langgraph import (
     prompt_injection_guardrail,
     use_attachments,
 )
+from guardtrace.sandbox import Fault
 from tests.langgraph.agents import Censor, Scripted, call, echo_tool, loop, thread
 from tests.support import BAD, inputs, judge
 
@@ -299,7 +309,7 @@ def test_a_hand_off_to_the_parent_is_checked(run):
 def test_a_held_graph_pauses_resumes_and_draws_as_before():
     plain = joker("ha").compile(InMemorySaver(), interrupt_before=["tell"])
     graph = blocking(plain)
-    graph.invoke({"topic": "a"}, thread())
+    assert graph.invoke({"topic": "a"}, thread()) == {}
     assert graph.get_state(thread()).next == ("tell",)
     assert graph.invoke(None, thread()) == {"joke": "a ha", "notes": ["ha"]}
     assert graph.get_graph().draw_mermaid() == plain.get_graph().draw_mermaid()
@@ -330,3 +340,109 @@ def generator():
 def test_a_decorator_that_cannot_work_is_refused(make, cause):
     with pytest.raises(GuardrailError, match=cause):
         make()
+
+
+def test_a_fallback_is_not_handed_a_blocked_prompt():
+    backup = Scripted()
+    for model in (
+        blocking(Scripted()).with_fallbacks([backup]),
+        blocking(Scripted().with_retry().with_fallbacks([backup])),
+    ):
+        with pytest.raises(GuardrailViolation):
+            model.invoke(BAD)
+    assert not backup.seen
+
+
+def test_a_system_prompt_is_checked_whenever_it_changes(service):
+    model = guardrail(judge(), stage="pre")(Scripted())
+    history = ["one", model.invoke([("system", "context"), "one"]), "two"]
+    history += [model.invoke([("system", "context"), *history]), "three"]
+    with pytest.raises(GuardrailViolation):
+        model.invoke([("system", BAD), *history])
+    assert inputs(service) == ["context\n\none", "two", f"{BAD}\n\nthree"]
+
+
+def test_a_remembered_rewrite_touches_only_the_text_that_it_was_made_for():
+    plain = Scripted()
+    model = guardrail(judge(), Censor(), stage="pre")(plain)
+    reply = model.invoke(["question", f"context {BAD}"])
+    model.invoke(["question", reply, "more"])
+    assert plain.seen[1][0].content == "question"
+
+
+def test_structured_output_is_read_from_the_rewritten_text():
+    reply = AIMessage(f'{{"text": "{BAD}"}}', additional_kwargs={"parsed": {"text": BAD}})
+    checked = guardrail(judge(), Censor())(Scripted(replies=[reply])).invoke("hi")
+    assert checked.additional_kwargs["parsed"] == {"text": "[censored]"}
+
+
+def one_node(node, state=MessagesState, **options):
+    return StateGraph(state).add_node("n", node, **options).add_edge(START, "n")
+
+
+def test_a_node_that_catches_a_block_goes_on_without_the_text(run):
+    plain = Scripted()
+
+    def answer(state):
+        try:
+            return {"messages": [blocking(plain).invoke(state["messages"])]}
+        except GuardrailViolation:
+            return {"messages": [AIMessage("Sorry.")]}
+
+    graph = one_node(answer).compile(InMemorySaver())
+    run(graph, BAD)
+    run(graph, "clean")
+    assert [message.content for message in plain.seen[0]] == ["[Removed by a guardrail.]", "Sorry.", "clean"]
+
+
+def test_a_draft_before_a_critics_message_is_part_of_the_output(run, service):
+    drafts = iter(["first draft", BAD])
+    graph = one_node(lambda state: {"messages": [AIMessage(next(drafts)), "again", AIMessage("final")]})
+    guarded = guardrail(judge(), stage="post")(graph).compile(InMemorySaver())
+    run(guarded, ["earlier", AIMessage("given"), "hi"])
+    with pytest.raises(GuardrailViolation):
+        run(guarded, "more")
+    assert inputs(service) == ["first draft\n\nfinal", f"{BAD}\n\nfinal"]
+
+
+def test_an_outage_at_the_end_of_a_held_graph_loses_no_work(service):
+    ran = []
+    graph = guardrail(judge(), stage="post")(loop(Scripted(replies=[call({"text": "a"})]), [echo_tool(ran)]))
+    graph = graph.compile(InMemorySaver())
+    service.inject(Fault(status=500))
+    with pytest.raises(GuardrailError):
+        graph.invoke({"messages": ["hi"]}, thread())
+    assert (graph.invoke(None, thread())["messages"][-1].content, len(ran)) == ("done", 1)
+
+
+def test_a_review_of_a_file_holds_in_a_graph_without_a_field_for_files(run, service):
+    graph = guardrail(judge(), EscalateAction(), stage="pre")(one_node(lambda state: None)).compile(
+        InMemorySaver()
+    )
+    run(graph, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt", BAD)]})
+    with pytest.raises(GuardrailViolation):
+        run(graph, Command(resume="reject"))
+
+
+def test_a_guard_for_files_says_when_the_state_cannot_hold_any(caplog):
+    model = guardrail(judge(name="Files", applies_to="Both"))(Scripted())
+    one_node(lambda state: {"messages": [model.invoke("hi")]}).compile().invoke({"messages": []})
+    assert caplog.text.count("has no job_attachments field") == 1
+
+
+def test_a_node_function_is_judged_without_what_langgraph_injects(service):
+    @guardrail(judge(), stage="pre")
+    def node(state, config, store: BaseStore, writer: StreamWriter):
+        pass
+
+    one_node(node, Topic).compile(store=InMemoryStore()).invoke({"topic": "a"})
+    assert inputs(service) == ['{"state":{"topic":"a"}}']
+
+
+def test_a_retry_policy_does_not_judge_a_violation_again(service):
+    graph = one_node(
+        lambda state: blocking(Scripted()).invoke(BAD), retry_policy=RetryPolicy(initial_interval=0)
+    )
+    with pytest.raises(GuardrailViolation):
+        graph.compile().invoke({"messages": []})
+    assert len(service.requests) == 1

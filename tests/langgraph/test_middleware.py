@@ -1,6 +1,6 @@
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelResponse, wrap_model_call
+from langchain.agents.middleware import ModelResponse, ModelRetryMiddleware, wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
@@ -41,11 +41,15 @@ def test_a_tool_that_the_agent_lacks_is_named_before_the_model_runs(run):
     assert not model.seen
 
 
-def test_a_structured_answer_is_the_agents_output(run):
+@pytest.mark.parametrize("decorated", [False, True])
+def test_a_structured_answer_is_the_agents_output(run, decorated):
     middleware = [GuardrailMiddleware(Guard(judge(), Censor(), scopes=["agent"]))]
     model = Scripted(replies=[call({"text": BAD}, name="Answer")])
-    result = run(create_agent(model, response_format=ToolStrategy(Answer), middleware=middleware), "hi")
-    assert result["structured_response"] == Answer(text="[censored]")
+    agent = create_agent(
+        model, response_format=ToolStrategy(Answer), middleware=[] if decorated else middleware
+    )
+    result = run(guardrail(judge(), Censor())(agent) if decorated else agent, "hi")
+    assert dict(result["structured_response"]) == {"text": "[censored]"}
     assert BAD not in repr(result)
 
 
@@ -75,3 +79,11 @@ def test_two_middleware_and_a_decorated_model_each_check_once(run, service):
     model = guardrail(judge(name="c"), stage="post")(Scripted())
     run(create_agent(model, middleware=middleware), "hi")
     assert sorted(request.body["guardrailName"] for request in service.requests) == ["a", "b", "c"]
+
+
+def test_retry_middleware_does_not_swallow_a_block(run):
+    model = Scripted(replies=[BAD])
+    middleware = [GuardrailMiddleware(Guard(judge())), ModelRetryMiddleware(initial_delay=0, jitter=False)]
+    with pytest.raises(GuardrailViolation):
+        run(create_agent(model, middleware=middleware), "hi")
+    assert len(model.seen) == 1

@@ -8,6 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
+from uipath.platform.action_center.tasks import TaskRecipient
 from uipath.platform.common import CreateEscalation
 
 from guardtrace import EscalateAction, Guard, GuardrailAction, GuardrailError, GuardrailViolation, rules
@@ -16,6 +17,7 @@ from tests.langgraph.agents import Scripted, build, call, echo_tool, thread
 from tests.langgraph.test_contract import PLACES, guard, offending
 from tests.support import BAD, inputs, judge
 
+RECIPIENT = TaskRecipient(type="UserEmail", value="a@example.com", displayName="A")
 APPROVE = Command(resume={"action": "approve"})
 
 
@@ -88,7 +90,13 @@ def test_an_app_gets_uipaths_task_and_its_answer_is_read(form, run):
     prompt, model, tools, _ = offending("tool", "post")
     agent = build(
         form,
-        [guard("tool", "post", EscalateAction(app_name="Review", assignee="a@example.com"))],
+        [
+            guard(
+                "tool",
+                "post",
+                EscalateAction(app_name="Review", assignee="a@example.com", recipient=RECIPIENT),
+            )
+        ],
         model,
         tools,
     )

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, TypedDict, TypeVar, Unpack, cast
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import RunnableBinding
+from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -56,8 +57,13 @@ class Decorator:
         if isinstance(target, BaseChatModel | BaseTool):
             self._require("tool" if isinstance(target, BaseTool) else "llm", target.name)
             return view(self._class_for(type(target)), target)
-        if isinstance(target, RunnableBinding):
+        if isinstance(target, RunnableBindingBase):
             return target.model_copy(update={"bound": self._guarded(target.bound)})
+        if isinstance(target, RunnableWithFallbacks):
+            fallbacks = [self._guarded(each) for each in target.fallbacks]
+            return target.model_copy(
+                update={"runnable": self._guarded(target.runnable), "fallbacks": fallbacks}
+            )
         if isinstance(target, CompiledStateGraph | StateGraph):
             self._require("agent", None)
             return (
@@ -82,6 +88,16 @@ class Decorator:
             made: type = guarded_tool_class(base, guards)
         else:
             made = guarded_model_class(base, lambda io: Exchange(Guarding(guards, io)))
+
+        def with_fallbacks(guarded: Any, fallbacks: Sequence[Any], **options: Any) -> Any:
+            """A block looks like a failure, so an unguarded fallback would be handed the blocked data."""
+            for guard in reversed(guards):
+                fallbacks = [
+                    each if guard in _guards_on(each) else Decorator(guard)(each) for each in fallbacks
+                ]
+            return base.with_fallbacks(guarded, fallbacks, **options)
+
+        setattr(made, "with_fallbacks", with_fallbacks)  # noqa: B010
         setattr(made, _STACK, (base, guards))
         return made
 
@@ -91,6 +107,11 @@ class Decorator:
             raise ConfigError(
                 f"guardrail {guard.check.name!r}: its scopes or tools leave out what it decorates"
             )
+
+
+def _guards_on(target: Any) -> Sequence[Guard]:
+    guards: Sequence[Guard] = vars(type(target)).get(_STACK, (None, ()))[1]
+    return guards
 
 
 def guardrail(

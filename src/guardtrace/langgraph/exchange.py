@@ -1,5 +1,6 @@
 """What is checked around one call of a model, and what the caller then gets."""
 
+import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
 
@@ -9,9 +10,14 @@ from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
 from guardtrace.langgraph.guarding import Guarding
 from guardtrace.langgraph.messages import Reading, unseen_from
+from guardtrace.payload import digest
 
-REWRITES_KEY: Final = "guardtrace_rewrites"
-"""In a reply's `response_metadata`: the pieces of the messages before it, as the model saw them."""
+NOTE_KEY: Final = "guardtrace"
+"""A decorated model keeps no state, so it leaves a note in a reply's `response_metadata`.
+
+`rewrites` pairs the digest of a piece of the prompt with what the model saw instead. `system` is the digest
+of the system prompt that was checked.
+"""
 
 
 class Exchange:
@@ -20,7 +26,7 @@ class Exchange:
     def __init__(self, guarding: Guarding) -> None:
         self.guarding = guarding
         self.prompt: Sequence[BaseMessage] = ()
-        self._rewrites: list[list[Any]] = []
+        self._note: dict[str, Any] = {}
 
     @property
     def holds(self) -> bool:
@@ -28,16 +34,24 @@ class Exchange:
 
     async def before(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         at = unseen_from(messages)
-        new = messages[at:]
-        self.prompt = await self.guarding.check_messages("llm", "pre", new)
-        if not any(guard.rewrites for guard in self.guarding.at("llm", "pre")):
+        places, self.prompt = list(range(at, len(messages))), messages[at:]
+        if not (guards := self.guarding.at("llm", "pre")):
             return messages
-        self._rewrites = [
-            [back, list(Reading([now]).parts.values)]
-            for back, (now, was) in enumerate(zip(reversed(self.prompt), reversed(new), strict=True), 1)
-            if now is not was
-        ]
-        return [*_as_seen(messages[:at]), *self.prompt]
+        if system := list(itertools.takewhile(lambda message: message.type == "system", messages)):
+            # It stands before the history, yet a template may fill it anew for each call.
+            self._note["system"] = digest(Reading(system).parts)
+            if at and _note_of(messages[at - 1]).get("system") != self._note["system"]:
+                places[:0] = range(len(system))
+        new = [messages[place] for place in places]
+        self.prompt = await self.guarding.check_messages("llm", "pre", new)
+        if not any(guard.rewrites for guard in guards):
+            return messages
+        before = Reading(new)
+        pieces = zip(before.parts.values, before.values_in(self.prompt), strict=True)
+        if rewrites := [[digest(was), now] for was, now in pieces if now is not was]:
+            self._note["rewrites"] = rewrites
+        checked = dict(zip(places, self.prompt, strict=True))
+        return [checked.get(place, message) for place, message in enumerate(_as_seen(messages))]
 
     async def after(self, replies: list[BaseMessage]) -> list[BaseMessage]:
         if not self.guarding.at("llm", "post"):
@@ -45,12 +59,11 @@ class Exchange:
         return await self.guarding.check_messages("llm", "post", replies, input=Reading(self.prompt).parts)
 
     def stamp(self, reply: BaseMessage) -> BaseMessage:
-        """The caller keeps the history, and with it the text from before a rewrite. The reply remembers."""
-        if not self._rewrites:
+        if not self._note:
             return reply
-        known = reply.response_metadata.get(REWRITES_KEY, [])
-        metadata = {**reply.response_metadata, REWRITES_KEY: [*self._rewrites, *known]}
-        return reply.model_copy(update={"response_metadata": metadata})
+        return reply.model_copy(
+            update={"response_metadata": {**reply.response_metadata, NOTE_KEY: self._note}}
+        )
 
     async def generate(
         self, call: Callable[[list[BaseMessage]], Awaitable[ChatResult]], messages: list[BaseMessage]
@@ -63,13 +76,15 @@ class Exchange:
             return [generation.message for generation in made[0].generations]
 
         raw = await self.guarding.produce(replies, self.holds, "model", self.identity())
-        checked = [self.stamp(reply) for reply in await self.after(raw)]
-        if made and all(now is was for now, was in zip(checked, raw, strict=True)):
-            return made[0]
-        return ChatResult(
-            generations=[ChatGeneration(message=reply) for reply in checked],
-            llm_output=made[0].llm_output if made else None,
-        )
+        checked = await self.after(raw)
+        # A generation's info, such as log probabilities, holds the text from before a rewrite.
+        same = made and all(now is was for now, was in zip(checked, raw, strict=True))
+        infos = [each.generation_info for each in made[0].generations] if same else [None] * len(checked)
+        generations = [
+            ChatGeneration(message=self.stamp(reply), generation_info=info)
+            for reply, info in zip(checked, infos, strict=True)
+        ]
+        return ChatResult(generations=generations, llm_output=made[0].llm_output if made else None)
 
     async def held_chunks(
         self, call: Callable[[], Awaitable[list[ChatGenerationChunk]]]
@@ -86,24 +101,28 @@ class Exchange:
         return chunks if unchanged else [as_chunk(reply) for reply in checked]
 
     def stamped(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
-        """Stamp the first chunk of a stream alone, since merging chunks joins their lists."""
-        if self._rewrites:
+        """Stamp the first chunk of a stream alone, since merging chunks joins their metadata."""
+        if self._note:
             chunk = chunk.model_copy(update={"message": self.stamp(chunk.message)})
-            self._rewrites = []
+            self._note = {}
         return chunk
 
     def identity(self) -> object:
         return Reading(self.prompt).parts if self.holds else None
 
 
-def _as_seen(history: list[BaseMessage]) -> list[BaseMessage]:
-    """The history with the rewrites that earlier replies remember."""
-    for at, message in enumerate(history):
-        for back, values in message.response_metadata.get(REWRITES_KEY, ()):
-            reading = Reading(history[at - back : at - back + 1] if back <= at else [])
-            if len(reading.parts.values) == len(values) > 0:
-                history[at - back] = reading.rewritten(values)[0]
-    return history
+def _note_of(message: BaseMessage) -> dict[str, Any]:
+    note: dict[str, Any] = message.response_metadata.get(NOTE_KEY, {})
+    return note
+
+
+def _as_seen(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The caller's history still has the text from before each rewrite, which the replies remember."""
+    rewrites = {was: now for message in messages for was, now in _note_of(message).get("rewrites", ())}
+    if not rewrites:
+        return messages
+    reading = Reading(messages)
+    return reading.rewritten([rewrites.get(digest(piece), piece) for piece in reading.parts.values])
 
 
 def merged(chunks: list[ChatGenerationChunk]) -> list[BaseMessage]:

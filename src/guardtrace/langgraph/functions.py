@@ -12,6 +12,7 @@ from langchain_core.tools import InjectedToolArg
 from langgraph.graph import StateGraph
 from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
 from uipath.platform.guardrails import GuardrailExclude
 
 from guardtrace.errors import ConfigError
@@ -88,7 +89,7 @@ class _Guarded:
         if self._is_factory:
             return self.guard_product(await call())
         guarding = Guarding(self.guards, io)
-        arguments = await check_arguments(guarding, self._name, given, ()) if given else given
+        arguments = await check_arguments(guarding, self._name, given) if given else given
         if arguments is not given:
             for name in given:
                 del bound.arguments[name]
@@ -97,7 +98,7 @@ class _Guarded:
         result = await guarding.produce(call, hold, "function", self._name, arguments)
         if isinstance(result, PRODUCTS):  # A factory after all, though it has no annotation to say so.
             return self.guard_product(result)
-        return await check_result(guarding, "tool", self._name, arguments, result, ())
+        return await check_result(guarding, "tool", self._name, arguments, result)
 
 
 def _is_class(hint: Any, kinds: tuple[type, ...]) -> bool:
@@ -113,8 +114,12 @@ def _is_injected(hint: Any) -> bool:
 
 
 def _is_machinery(value: Any) -> bool:
-    """A model, tool or runtime, or a list of them, is not data to judge."""
-    kinds = (*PRODUCTS, Runtime, ToolRuntime)
+    """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
     if isinstance(value, list | tuple) and value:
-        return all(isinstance(each, kinds) for each in value)
-    return isinstance(value, kinds)
+        return all(map(_is_machinery, value))
+    is_config = isinstance(value, dict) and "configurable" in value and "callbacks" in value
+    return (
+        is_config
+        or inspect.isroutine(value)
+        or isinstance(value, (*PRODUCTS, Runtime, ToolRuntime, BaseStore))
+    )

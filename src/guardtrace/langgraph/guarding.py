@@ -10,7 +10,7 @@ from guardtrace.attachments import INLINE
 from guardtrace.enforcement import Site, enforce
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guard import Guard
-from guardtrace.langgraph.files import run_files
+from guardtrace.langgraph.files import run_files, warn_if_files_cannot_arrive
 from guardtrace.langgraph.journal import MISSING, Journal
 from guardtrace.langgraph.messages import Reading
 from guardtrace.langgraph.quiet import quietly
@@ -73,6 +73,8 @@ class Guarding:
             return data
         if self._files is None:
             self._files = run_files(self.task, self._state)
+            if not self._files and scope != "tool":
+                warn_if_files_cannot_arrive(self.task, guards)
         journal = await self._journal()
         files = [*self._files, *[INLINE] * inline]
         site = Site(self.io, scope, stage, files, input, tool, journal, self.act, self.verdicts)

@@ -10,7 +10,6 @@ An entry is a pending write `(CHANNEL, [kind, key, value])`. Paused threads hold
 """
 
 import contextlib
-import hashlib
 import uuid
 import weakref
 from collections import Counter
@@ -19,10 +18,9 @@ from typing import Any, Final
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from guardtrace.errors import GuardrailError
 from guardtrace.langgraph.task import Task
 from guardtrace.loops import Awaiting
-from guardtrace.payload import to_text
+from guardtrace.payload import digest, fields_of
 from guardtrace.verdict import Verdict
 
 CHANNEL: Final = "guardtrace"
@@ -47,23 +45,23 @@ class Journal:
         return journal
 
     def recall(self, *question: object) -> Verdict | None:
-        verdict = self._entries.get(("verdict", _digest(*question)))
+        verdict = self._entries.get(("verdict", digest(*question)))
         return verdict if isinstance(verdict, Verdict) else None
 
     def note(self, verdict: Verdict, *question: object) -> None:
-        self._unsaved["verdict", _digest(*question)] = verdict
+        self._unsaved["verdict", digest(*question)] = verdict
 
     def next_key(self, *call: object) -> str:
         """A key for this call that tells it from an equal call made earlier in the task."""
-        digest = _digest(*call)
-        self._uses[digest] += 1
-        return f"{digest}:{self._uses[digest]}"
+        key = digest(*call)
+        self._uses[key] += 1
+        return f"{key}:{self._uses[key]}"
 
     def result(self, key: str) -> Any:
         return self._entries.get(("result", key), MISSING)
 
     async def ask(self, question: Any) -> Any:
-        answer = self._entries.get(("answer", self.next_key(question)), MISSING)
+        answer = self._entries.get(("answer", self.next_key(*_shown(question))), MISSING)
         if answer is MISSING:
             while True:
                 interrupt(question)  # What it returns was the answer to some other question.
@@ -92,7 +90,7 @@ class Journal:
         )
         if answer is None or not own.get("__interrupt__") or ("pause", str(answered)) in self._entries:
             return
-        shown = _digest(own["__interrupt__"][0].value)
+        shown = digest(*_shown(own["__interrupt__"][0].value))
         times = sum(kind == "answer" and key.startswith(shown) for kind, key in self._entries) + 1
         for kind, key, value in (("answer", f"{shown}:{times}", answer), ("pause", str(answered), True)):
             self._entries[kind, key] = value
@@ -109,14 +107,10 @@ def _entry_id(task: Task, kind: str, key: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{kind}/{key}"))
 
 
-def _digest(*values: object) -> str:
-    digest = hashlib.sha256()
-    for value in values:
-        try:
-            digest.update(to_text(value).encode() + b"\0")
-        except GuardrailError:
-            digest.update(type(value).__name__.encode())
-    return digest.hexdigest()
+def _shown(question: Any) -> list[Any]:
+    """The parts of a question that say what it is about, and that a checkpoint gives back unchanged."""
+    fields = fields_of(question) or {}
+    return [fields.get(name) for name in ("title", "scope", "stage", "tool", "data")]
 
 
 _journals: Final[weakref.WeakKeyDictionary[Any, Journal]] = weakref.WeakKeyDictionary()

@@ -1,5 +1,7 @@
 """Takes the pieces to judge out of chat messages, and puts rewritten ones back."""
 
+import functools
+import operator
 import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, Final
@@ -14,6 +16,7 @@ Path = tuple[str | int, ...]
 _TEXT_KEYS: Final = ("text", "thinking", "reasoning", "refusal")
 _SPOKEN_EXTRAS: Final = ("reasoning_content", "refusal")
 _CALL_BLOCKS: Final = ("tool_use", "tool_call", "function_call", "tool_call_chunk")
+_TEXT_BLOCK_KEYS: Final = (*_TEXT_KEYS, "type", "id", "cache_control")
 _LABEL_KEYS: Final = ("title", "context", "source")
 _MEDIA_TYPE: Final = re.compile(
     r"(input_)?(image|file|audio|video|document|media|text-plain)(_url|_generation_call)?"
@@ -60,9 +63,26 @@ class Reading:
                 )
         return messages
 
+    def values_in(self, rewritten: Sequence[BaseMessage]) -> list[Any]:
+        """What stands in the place of each piece in these rewritten messages."""
+        return [
+            functools.reduce(operator.getitem, path[1:], getattr(rewritten[at], str(path[0])))
+            for at, path in self._paths
+        ]
+
     def _pieces(self, message: BaseMessage, skip_calls: Container[str]) -> Iterator[tuple[Path, Any]]:
         calls = getattr(message, "tool_calls", ())
         yield from self._content(message.content, ("content",), bool(calls))
+        if message.type == "tool" and isinstance(message.content, list):
+            # A tool's own records pass for text blocks if they have that type, whatever else they hold.
+            for at, block in enumerate(message.content):
+                if isinstance(block, dict) and isinstance(block.get("text"), str):
+                    extras = [
+                        key
+                        for key in block
+                        if key not in _TEXT_BLOCK_KEYS and isinstance(block[key], str | dict)
+                    ]
+                    yield from ((("content", at, key), block[key]) for key in extras)
         if isinstance(message, AIMessage):
             for key in _SPOKEN_EXTRAS:
                 if text := message.additional_kwargs.get(key):
@@ -93,13 +113,6 @@ class Reading:
             has_calls and content.get("type") in _CALL_BLOCKS
         ):
             yield path, content
-
-
-class EveryCall:
-    """A `skip_calls` that holds every tool's name."""
-
-    def __contains__(self, name: object) -> bool:
-        return True
 
 
 def unseen_from(messages: Sequence[Any]) -> int:
@@ -157,6 +170,8 @@ def rewrite(message: BaseMessage, path: Path, value: Any) -> BaseMessage:
     if field == "tool_calls" and isinstance(message.content, list):
         call_id = update[field][path[1]]["id"]
         update["content"] = [_with_arguments(block, call_id, value) for block in message.content]
+    if "parsed" in message.additional_kwargs and field == "content" and isinstance(parsed(value), dict):
+        update["additional_kwargs"]["parsed"] = parsed(value)  # Structured output is read from here.
     return message.model_copy(update=update)
 
 

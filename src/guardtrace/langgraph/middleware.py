@@ -16,7 +16,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from guardtrace.client import GuardrailClient
-from guardtrace.errors import ConfigError
+from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
 from guardtrace.guard import Guard, tool_key
 from guardtrace.langgraph import quiet
 from guardtrace.langgraph.exchange import Exchange
@@ -160,25 +160,28 @@ class _Reply(Exchange):
         self.prompt = prompt
         self._tools = tools
         self._checked: list[BaseMessage] = []
+        self._refusal: GuardrailViolation | GuardrailError | None = None
 
     @property
     def holds(self) -> bool:
         return super().holds or self.guarding.holds("agent")
 
     async def before(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        if self._refusal:  # Retry and fallback middleware take it for the model's failure.
+            raise self._refusal
         return messages
 
     async def after(self, replies: list[BaseMessage]) -> list[BaseMessage]:
-        # A call of anything but a real tool is the agent's structured answer.
-        replies = await self.guarding.check_messages(
-            "agent",
-            "post",
-            await super().after(replies),
-            input=Reading(self.prompt).parts,
-            skip_calls=self._tools,
-        )
-        self._checked = replies
-        return replies
+        try:
+            replies = await super().after(replies)
+            # A call of anything but a real tool is the agent's structured answer.
+            self._checked = await self.guarding.check_messages(
+                "agent", "post", replies, input=Reading(self.prompt).parts, skip_calls=self._tools
+            )
+        except (GuardrailViolation, GuardrailError) as refusal:
+            self._refusal = refusal
+            raise
+        return self._checked
 
     async def of(
         self, models: "_Models", request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
@@ -192,6 +195,8 @@ class _Reply(Exchange):
             )
         finally:
             models.reply.reset(token)
+        if self._refusal:
+            raise self._refusal
         spoken: list[BaseMessage] = [message for message in response.result if isinstance(message, AIMessage)]
         if Reading(spoken).parts == Reading(self._checked[:1]).parts:
             return response

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardtrace.langgraph.files import FILE_FIELDS
 from guardtrace.langgraph.guarding import Guarding, rewrite_fields
-from guardtrace.langgraph.messages import EveryCall, Reading, after_last, as_message, rewrite, unseen_from
+from guardtrace.langgraph.messages import Reading, after_last, as_message, rewrite, unseen_from
 from guardtrace.langgraph.scrub import placeholders
 from guardtrace.langgraph.tools import check_arguments, check_result
 from guardtrace.verdict import Scope, Stage
@@ -16,12 +16,25 @@ VERDICTS_FIELD: Final = "guardrail_verdicts"
 _NOT_DATA: Final = ("messages", VERDICTS_FIELD, *FILE_FIELDS)
 
 
-async def check_state(
-    guarding: Guarding, scope: Scope, stage: Stage, state: Mapping[str, Any], every_field: bool = False
-) -> dict[str, Any]:
-    """Check the messages; where there are none, or with `every_field`, the other fields."""
+def history_of(state: Mapping[str, Any]) -> list[Any]:
     history = state.get("messages") or []
-    history = history if isinstance(history, list) else [history]
+    return history if isinstance(history, list) else [history]
+
+
+async def check_state(
+    guarding: Guarding,
+    scope: Scope,
+    stage: Stage,
+    state: Mapping[str, Any],
+    *,
+    every_field: bool = False,
+    checked: int | None = None,
+) -> dict[str, Any]:
+    """Check the messages; where there are none, or with `every_field`, the other fields.
+
+    `checked` is how many messages are known to need no check of the agent's output.
+    """
+    history = history_of(state)
     answers = ("structured_response",) if (scope, stage) == ("agent", "post") else ()
     fields = {
         name: value
@@ -30,17 +43,22 @@ async def check_state(
     }
     before, update = dict(fields), {}
     if history:
-        update = await _check_history(guarding, scope, stage, history, fields)
-    elif (checked := await guarding.check(scope, stage, before)) is not before:
-        rewrite_fields(fields, checked)
+        places = _places(scope, stage, history, len(history) if checked is None else checked)
+        update = await _check_history(guarding, scope, stage, history, places, fields)
+    elif (result := await guarding.check(scope, stage, before)) is not before:
+        rewrite_fields(fields, result)
     changed = {name: value for name, value in fields.items() if _differs(value, before.get(name))}
     return update | {name: guarding.task.replacement(name, value) for name, value in changed.items()}
 
 
 async def _check_history(
-    guarding: Guarding, scope: Scope, stage: Stage, history: list[Any], fields: dict[str, Any]
+    guarding: Guarding,
+    scope: Scope,
+    stage: Stage,
+    history: list[Any],
+    places: Sequence[int],
+    fields: dict[str, Any],
 ) -> dict[str, Any]:
-    places = _places(scope, stage, history)
     messages = [as_message(history[at]) for at in places]
     if scope == "tool":
         checked = await _check_tools(guarding, stage, history, messages)
@@ -49,17 +67,17 @@ async def _check_history(
     else:
         earlier = history[: places[0]] if places else []
         prompt = Reading([as_message(each) for each in earlier[unseen_from(earlier) :]]).parts
-        skip = EveryCall() if scope == "agent" else ()
+        skip = _working_calls(messages, "structured_response" in fields) if scope == "agent" else ()
         checked = await guarding.check_messages(
             scope, stage, messages, input=prompt, skip_calls=skip, fields=fields
         )
     if not guarding.act and any(guard.holds and not verdict for guard, verdict in guarding.verdicts):
         checked = placeholders(messages, history)
     changed = {at: now for at, now, was in zip(places, checked, messages, strict=True) if now is not was}
-    return messages_update(guarding, history, changed)
+    return _messages_update(guarding, history, changed)
 
 
-def messages_update(
+def _messages_update(
     guarding: Guarding, history: Sequence[Any], changed: Mapping[int, BaseMessage]
 ) -> dict[str, Any]:
     if not changed:
@@ -70,7 +88,16 @@ def messages_update(
     return {"messages": guarding.task.replacement("messages", whole)}
 
 
-def _places(scope: Scope, stage: Stage, history: list[Any]) -> Sequence[int]:
+def _working_calls(messages: Sequence[BaseMessage], structured: bool) -> set[str]:
+    """The tools that an agent called on its way. A structured answer is the call that it ends with."""
+    replies = [message for message in messages if isinstance(message, AIMessage)]
+    calls = [
+        [call["name"] or "" for call in (*reply.tool_calls, *reply.invalid_tool_calls)] for reply in replies
+    ]
+    return {name for names in (calls[:-1] if structured else calls) for name in names}
+
+
+def _places(scope: Scope, stage: Stage, history: list[Any], checked: int) -> Sequence[int]:
     """Which messages a check is about."""
     end, after_reply = len(history), after_last(history, AIMessage)
     if scope == "tool" and stage == "post":
@@ -80,7 +107,7 @@ def _places(scope: Scope, stage: Stage, history: list[Any]) -> Sequence[int]:
     if stage == "pre":
         return range(unseen_from(history), end)
     # All that the agent said this turn, and whatever the turn ends on, such as a tool's direct answer.
-    turn = range(min(after_last(history), end - 1), end)
+    turn = range(min(after_last(history), checked, end - 1), end)
     return [at for at in turn if at >= after_reply or isinstance(as_message(history[at]), AIMessage)]
 
 

@@ -15,14 +15,17 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde import _msgpack
 from langgraph.graph import add_messages
 from langgraph.types import Overwrite
+from uipath.platform.action_center.tasks import TaskRecipientType
+from uipath.platform.common import CreateEscalation
 
 from guardtrace.verdict import FileResult, Verdict
 
 NO_TASK_ID: Final = keys.NULL_TASK_ID
 CHECKPOINTER_KEY: Final = keys.CONFIG_KEY_CHECKPOINTER
 
-# Both are plain data. Without this, LangGraph warns about them in a checkpoint, or refuses them.
-_msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in (Verdict, FileResult)}
+# These are plain data. Without this, LangGraph warns about them in a checkpoint, or refuses them.
+_STORED: Final = (Verdict, FileResult, CreateEscalation, TaskRecipientType)
+_msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in _STORED}
 
 
 class Task:
@@ -48,6 +51,10 @@ class Task:
         return bool(self.settings.get(keys.CONFIG_KEY_RESUMING))
 
     @property
+    def checkpoints_in_background(self) -> bool:
+        return bool(self.settings.get(keys.CONFIG_KEY_DURABILITY, "async") == "async")
+
+    @property
     def scratchpad(self) -> Any:
         return self.settings.get(keys.CONFIG_KEY_SCRATCHPAD)
 
@@ -70,6 +77,10 @@ class Task:
         return {
             name: channels[name].get() for name in names if name in channels and channels[name].is_available()
         }
+
+    def write(self, name: str, value: Any) -> None:
+        """Write to a channel that is no field of the state."""
+        self.settings[keys.CONFIG_KEY_SEND]([(name, value)])
 
     def replacement(self, name: str, value: Any) -> Any:
         """The update that sets a state field to this value, past its reducer if it has one."""

@@ -12,11 +12,12 @@ from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
-from guardtrace.errors import ConfigError
+from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guard import Guard
 from guardtrace.langgraph import quiet
 from guardtrace.langgraph.guarding import Guarding
 from guardtrace.langgraph.messages import after_last, as_message
+from guardtrace.langgraph.scrub import withdraw
 from guardtrace.langgraph.views import subclass, view
 from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.payload import parsed, to_text
@@ -26,7 +27,7 @@ _RUN_OPTIONS: Final = ("verbose", "start_color", "color", "callbacks")
 
 
 async def check_arguments(
-    guarding: Guarding, tool: str, arguments: dict[str, Any], source: Sequence[BaseMessage]
+    guarding: Guarding, tool: str, arguments: dict[str, Any], source: Sequence[BaseMessage] = ()
 ) -> dict[str, Any]:
     checked = await guarding.check("tool", "pre", arguments, tool=tool, source=source)
     if not isinstance(checked := parsed(checked), dict):
@@ -37,7 +38,12 @@ async def check_arguments(
 
 
 async def check_result(
-    guarding: Guarding, scope: Scope, tool: str, arguments: Any, result: Any, source: Sequence[BaseMessage]
+    guarding: Guarding,
+    scope: Scope,
+    tool: str,
+    arguments: Any,
+    result: Any,
+    source: Sequence[BaseMessage] = (),
 ) -> Any:
     """Check a plain value, a ToolMessage, the messages in a Command, or a list of those."""
 
@@ -93,15 +99,16 @@ async def guard_call(
     scopes: Sequence[Scope] = ("tool",),
 ) -> Any:
     """Check, call, check. `call` is told whether to keep quiet; then listeners hear the checked result."""
-    source = _caller(guarding, call_id)
-    arguments = await check_arguments(guarding, tool, arguments, source)
-    hold = any(guarding.holds(scope, tool) for scope in scopes)
-    run = await _start_run(guarding.io, callbacks, tool, arguments, call_id) if hold else None
+    hold, run = any(guarding.holds(scope, tool) for scope in scopes), None
     try:
+        arguments = await check_arguments(guarding, tool, arguments)
+        run = await _start_run(guarding.io, callbacks, tool, arguments, call_id) if hold else None
         result = await guarding.produce(lambda: call(arguments, hold), hold, "tool", tool, call_id, arguments)
         for scope in scopes:
-            result = await check_result(guarding, scope, tool, arguments, result, source)
+            result = await check_result(guarding, scope, tool, arguments, result)
     except BaseException as error:
+        if isinstance(error, GuardrailViolation) and (caller := _caller(guarding, call_id)):
+            await withdraw(guarding.task, guarding.io, caller)
         if run:
             await quiet.settled(run.on_tool_error(error, tool_call_id=call_id))
         raise
@@ -148,13 +155,14 @@ def guarded_tool_class(base: type[BaseTool], guards: Sequence[Guard]) -> type[Ba
     return subclass(base, {"run": run, "arun": arun})
 
 
-def _caller(guarding: Guarding, call_id: str | None) -> list[BaseMessage]:
-    """The model's message that asked for this call, which cannot stay in a thread unanswered."""
+def _caller(guarding: Guarding, call_id: str | None) -> AIMessage | None:
+    """The model's message that asked for this call."""
     messages = guarding.task.read(["messages"]).get("messages") if call_id else None
-    if not isinstance(messages, list) or not (at := after_last(messages, AIMessage)):
-        return []
-    message = as_message(messages[at - 1])
-    return [message] if any(call["id"] == call_id for call in getattr(message, "tool_calls", ())) else []
+    message = (
+        messages[after_last(messages, AIMessage) - 1] if messages and isinstance(messages, list) else None
+    )
+    asked = isinstance(message, AIMessage) and any(call["id"] == call_id for call in message.tool_calls)
+    return message if asked else None
 
 
 def _is_blocks(value: Any) -> bool:

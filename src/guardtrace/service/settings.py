@@ -60,8 +60,8 @@ def load_settings(
     base_url, any_token = resolve_config_from_env(base_url, token)
     if not base_url:
         raise ConfigError(
-            "UIPATH_URL is not set. `uipath auth` writes it to .env; to work without a tenant, "
-            "`guardtrace sandbox` prints one"
+            "UIPATH_URL is not set. `uipath auth` writes it to .env, which your program must load; "
+            "to work without a tenant, `guardtrace sandbox` prints one"
         )
     tenant = UiPathUrl(str(_http_url(base_url, "UIPATH_URL")))
     routing_headers: dict[str, str] = {}
