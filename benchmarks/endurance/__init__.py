@@ -1,0 +1,1 @@
+"""Many evaluations under faults, checked against the server's own record; and each limit, under a cap."""
