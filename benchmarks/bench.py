@@ -120,11 +120,14 @@ class Bench:
         order = list(contenders)
         for _ in range(self.pick(rounds + 1, quick=1)):
             for key in [key for key in order if spent[key] < patience]:
+                contender, began = contenders[key], time.perf_counter()
+                if contender.warm_up:
+                    self._repeat(contender.warm_up, 1)
+                self.telemetry.flush()
                 gc.collect()
                 gc.freeze()  # Collections then walk this contender's objects, not the others' or imports.
-                began = time.perf_counter()
-                with self._audit.expecting(contenders[key], calls(contenders[key])):
-                    samples[key].append(sample(contenders[key]))
+                with self._audit.expecting(contender, calls(contender)):
+                    samples[key].append(sample(contender))
                 spent[key] += time.perf_counter() - began
             order.reverse()
         return {key: statistics.median(taken[1:] or taken) for key, taken in samples.items()}

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import Executor
 from dataclasses import replace
 
+import httpx
 from uipath.core.guardrails import GuardrailValidationResultType
 from uipath.platform import UiPath
 from uipath.platform.guardrails import GuardrailAttachment, GuardrailsService
@@ -21,6 +22,7 @@ from guardtrace.langgraph import guardrail_node
 
 RULE, MODEL = "No salary data.", "gpt-4o-2024-08-06"
 JUDGE = llm_judge(RULE, model=MODEL, name="HR", applies_to="Both")
+_REPEATS = 2
 
 
 def evaluate(case: Case) -> Contender:
@@ -81,8 +83,18 @@ def uipath_per_thread(case: Case) -> Contender:
 
 
 def on_threads(threads: Executor, contender: Contender) -> Contender:
+    """Under many threads httpx's pool may close a socket that is in use. Such a call is made again."""
+
+    def call() -> object:
+        for _ in range(_REPEATS):
+            try:
+                return contender.call()
+            except httpx.TransportError as error:
+                contender.failures.append(error)
+        return contender.call()
+
     return replace(
-        contender, call=awaiting(lambda: asyncio.get_running_loop().run_in_executor(threads, contender.call))
+        contender, call=awaiting(lambda: asyncio.get_running_loop().run_in_executor(threads, call))
     )
 
 
@@ -98,7 +110,7 @@ def _ask(service: GuardrailsService, case: Case, references: list[GuardrailAttac
 
 def _references(case: Case) -> list[GuardrailAttachment]:
     return [
-        GuardrailAttachment(id=key, file_name=file.full_name, mime_type=file.mime_type)
+        GuardrailAttachment(id=key, fileName=file.full_name, mimeType=file.mime_type)
         for key, file in case.files.items()
     ]
 

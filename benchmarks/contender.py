@@ -5,7 +5,7 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks.service import Service
@@ -31,6 +31,10 @@ class Contender:
     """How many references a call must send."""
     traced: bool = True
     """Whether each request must leave a span."""
+    failures: list[Exception] = field(default_factory=list, compare=False)
+    """What made a call start again. Each may or may not have reached the service."""
+    warm_up: "Contender | None" = None
+    """Called, untimed, before each sample."""
 
     @property
     def is_async(self) -> bool:
@@ -53,7 +57,7 @@ def crowd(contender: Contender, callers: int, each: int) -> Contender:
     """Its one call is `callers` tasks, started at once, that make `each` calls apiece."""
     call = awaiting(lambda: asyncio.gather(*(in_turn(contender, each) for _ in range(callers))))
     calls = callers * each
-    return Contender(call, calls * contender.requests, calls * contender.files, contender.traced)
+    return replace(contender, call=call, requests=calls * contender.requests, files=calls * contender.files)
 
 
 def require(passed: object) -> None:
@@ -76,6 +80,7 @@ class Audit(logging.Handler):
     @contextmanager
     def expecting(self, contender: Contender, calls: int) -> Iterator[None]:
         before, spans = self._service.counts(), self._telemetry.flush()
+        failures = len(contender.failures)
         logging.getLogger().addHandler(self)
         try:
             yield
@@ -86,7 +91,8 @@ class Audit(logging.Handler):
         due = contender.requests * calls, contender.files * calls
         if self._warnings:
             raise InvalidRun(f"a contender logged: {self._warnings[0]}")
-        if sent != due:
+        repeated = len(contender.failures) - failures
+        if not 0 <= sent[0] - due[0] <= repeated or sent[1] * due[0] != due[1] * sent[0]:
             raise InvalidRun(f"the service got (requests, files) = {sent}, not {due}")
         if contender.traced and spans < due[0]:
             raise InvalidRun(f"{due[0]} requests left only {spans} spans")

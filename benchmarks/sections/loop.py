@@ -8,6 +8,8 @@ from benchmarks.comparison import OURS, UNGUARDED, Interface
 from benchmarks.inputs import Case
 from benchmarks.results import Result, Table, Target
 
+_BOUND_MS = 10
+
 
 def run(bench: Bench) -> Iterator[Result]:
     bench.service.select(slow=True)
@@ -30,8 +32,7 @@ def run(bench: Bench) -> Iterator[Result]:
     }
     rows = {name: bench.hold_ms(each.contenders(bench, case)) for name, (each, case) in trials.items()}
     yield Table("Longest hold on the event loop (ms)", rows)
-    own = {name: row[OURS] - row.get(UNGUARDED, 0) for name, row in rows.items()}
+    # Where LangChain alone is over the bound, a hold cannot be put down to the guard.
+    own = {name: row[OURS] for name, row in rows.items() if row.get(UNGUARDED, 0) <= _BOUND_MS}
     worst = max(own, key=own.__getitem__)
-    yield Target(
-        f"Longest hold on the loop, beyond the unguarded call's: {worst}", own[worst], "at most", 10, " ms"
-    )
+    yield Target(f"Longest hold on the loop: {worst}", own[worst], "at most", _BOUND_MS, " ms")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from benchmarks import clients, inputs, transports
 from benchmarks.bench import Bench
@@ -39,10 +40,12 @@ def run(bench: Bench) -> Iterator[Result]:
 def _headline(bench: Bench, contenders: Mapping[str, Contender]) -> Iterator[Result]:
     callers = bench.pick(256, quick=6)
     rates = {
-        BURST: _rates(bench, contenders, callers, each=1, patience=9),
-        SUSTAINED: _rates(bench, contenders, callers, each=4, patience=4),
+        BURST: _rates(bench, contenders, callers, each=1, patience=6),
+        SUSTAINED: _rates(bench, contenders, callers, each=4, patience=7),
     }
     rows = {name: {shape: rate[name] for shape, rate in rates.items()} for name in contenders}
+    for name, contender in contenders.items():
+        rows[name]["calls that failed and were repeated"] = len(contender.failures)
     yield Table(f"Calls a second, {callers} at once against a 100 ms service", rows)
     for shape, rate in rates.items():
         claim = f"{callers} at once, {shape}: throughput"
@@ -53,7 +56,7 @@ def _headline(bench: Bench, contenders: Mapping[str, Contender]) -> Iterator[Res
 
 def _sweep(bench: Bench, contenders: Mapping[str, Contender]) -> Table:
     rates = {
-        f"{callers}": _rates(bench, contenders, callers, each=1, patience=3 if callers > 100 else 0.4)
+        f"{callers:,}": _rates(bench, contenders, callers, each=1, patience=3 if callers > 100 else 0.4)
         for callers in bench.pick((1, 20, 200, 2000), quick=(1, 4))
     }
     return Table(SWEEP, {name: {size: rate[name] for size, rate in rates.items()} for name in contenders})
@@ -62,5 +65,12 @@ def _sweep(bench: Bench, contenders: Mapping[str, Contender]) -> Table:
 def _rates(
     bench: Bench, contenders: Mapping[str, Contender], callers: int, each: int, patience: float
 ) -> dict[str, float]:
-    taken = bench.seconds({name: crowd(one, callers, each) for name, one in contenders.items()}, patience)
+    """A burst first reopens the connections that lapsed in others' turns. The node path keeps none."""
+    crowds = {
+        name: replace(
+            crowd(one, callers, each), warm_up=None if name == NODE_PATH else crowd(one, callers, 1)
+        )
+        for name, one in contenders.items()
+    }
+    taken = bench.seconds(crowds, patience)
     return {name: callers * each / seconds for name, seconds in taken.items()}
