@@ -1,15 +1,19 @@
 import dataclasses
 import datetime
 import enum
+import functools
 import json
 from collections import deque
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from guardtrace import GuardrailError
-from guardtrace.payload import MAX_CHARACTERS, to_text
+from guardtrace.payload import MAX_CHARACTERS, to_text, to_text_quickly
 from tests.support import BAD, inputs, judge
 
 
@@ -77,6 +81,10 @@ def loop():
         lambda: nested(201),
         lambda: nested(5000),
         loop,
+        lambda: [""] * MAX_CHARACTERS,
+        lambda: range(10**12),
+        lambda: functools.reduce(lambda x, _: [x, x], range(100), "leaf"),
+        lambda: functools.reduce(lambda x, _: SimpleNamespace(a=x, b=x), range(100), 1),
     ],
 )
 async def test_input_past_a_limit_is_refused_without_a_request(service, client, evaluations, make):
@@ -93,3 +101,14 @@ async def test_text_at_the_limit_is_sent_uncut(service, client):
 
 async def test_a_structure_of_many_values_is_judged_to_its_end(client):
     assert not await client.evaluate(judge(), [*range(10_000), BAD])
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.integers(), inner),
+        max_leaves=12,
+    )
+)
+def test_a_structure_is_written_the_same_on_the_loop_and_off_it(data):
+    assert to_text(data) == to_text_quickly(data)

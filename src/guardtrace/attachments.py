@@ -87,7 +87,8 @@ class Files:
             status = "duplicate"
         else:
             self.answers[file_id] = "unanswered"
-            self.references.append(self._project(file_id, _text(name), _text(mime)))
+            if len(self.answers) <= MAX_FILES:  # Past that, the evaluation is refused.
+                self.references.append(self._project(file_id, _text(name), _text(mime)))
         self._entries.append((file_id, status))
 
     def results(self) -> tuple[FileResult, ...]:

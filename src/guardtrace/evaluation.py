@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Final
 
-import orjson
+from pydantic_core import to_json
 
 from guardtrace.attachments import BATCH_SIZE, MAX_FILES, Files, Reference
 from guardtrace.checks import Check, LocalCheck, RemoteCheck
@@ -47,8 +47,7 @@ class Evaluation:
         """Have the service decide."""
         assert isinstance(self.check, RemoteCheck)
         self._input_length = len(text)
-        if len(self.files.references) > MAX_FILES:
-            count = len(self.files.references)
+        if (count := len(self.files.answers)) > MAX_FILES:
             return self.fail(
                 GuardrailError("too_large", f"{count} files are in scope; the limit is {MAX_FILES}")
             )
@@ -150,7 +149,7 @@ class _Inquiry:
         self._recording = recording
         self._check = check
         self._files = files
-        self._text = orjson.dumps(text)
+        self._text = to_json(text)  # orjson would keep many times the text's size allocated.
         self._fail_fast = fail_fast
         self.deadline = asyncio.get_running_loop().time() + seconds
         self.violations: list[str] = []

@@ -1,11 +1,16 @@
 """Turns the data under evaluation into the text that is judged, within the limits."""
 
+import contextlib
 import dataclasses
 import hashlib
 import inspect
+import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
+from operator import length_hint
+from types import SimpleNamespace
 from typing import Any, Final
 
 import orjson
@@ -16,6 +21,8 @@ from guardtrace.errors import ConfigError, GuardrailError
 MAX_CHARACTERS: Final = 10_000_000
 MAX_DEPTH: Final = 200
 _QUICK_VALUES: Final = 2_000
+_MODEST_LEVEL: Final = 500_000
+_JSON_TYPES: Final = frozenset({dict, list, str, int, float, bool, type(None)})
 _INT64: Final = range(-(2**63), 2**63)
 
 
@@ -42,13 +49,16 @@ def well_formed(text: str) -> str:
 
 def to_text(data: object) -> str:
     """Text as it is, a structure as JSON. Never cut: past a limit this raises `too_large`."""
-    return _Walk(MAX_CHARACTERS).text(data)
+    if type(data) in (dict, list) and _is_modest_json(data):
+        with contextlib.suppress(orjson.JSONEncodeError):  # An odd key, a huge number or a lone surrogate.
+            return _within_limit(orjson.dumps(data).decode())
+    return _Walk(quick=False).text(data)
 
 
 def to_text_quickly(data: object) -> str | None:
     """As `to_text`, but None for a structure with so many values that it belongs in a thread."""
     try:
-        return _Walk(_QUICK_VALUES).text(data)
+        return _Walk(quick=True).text(data)
     except _Slow:
         return None
 
@@ -89,14 +99,42 @@ def _too_long() -> GuardrailError:
     return GuardrailError("too_large", f"the input is over {MAX_CHARACTERS:,} characters; check it in parts")
 
 
+def _within_limit(text: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise _too_long()
+    return text
+
+
+def _is_modest_json(data: object) -> bool:
+    """Whether the data is of JSON's own types and safe to write out unwalked. A level at a time is faster."""
+    level, size = [data], 0
+    for _ in range(MAX_DEPTH):
+        if not level:
+            return size <= MAX_CHARACTERS
+        if not _JSON_TYPES.issuperset(map(type, level)):
+            return False
+        size += sum(map(length_hint, level))
+        dicts = [value for value in level if type(value) is dict]
+        lists = [value for value in level if type(value) is list]
+        if size > MAX_CHARACTERS or sum(map(len, chain(dicts, lists))) > _MODEST_LEVEL:
+            return False
+        size += sum(map(length_hint, chain.from_iterable(dicts)))
+        level = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
+    return False
+
+
 class _Walk:
     """Counts as it goes, so that a huge or self-referring structure is refused before it is written out."""
 
-    __slots__ = ("characters", "values")
+    __slots__ = ("characters", "quick", "seen", "values")
 
-    def __init__(self, values: int) -> None:
-        self.values = values
-        self.characters = MAX_CHARACTERS
+    def __init__(self, quick: bool) -> None:
+        self.quick = quick
+        self.values = 0
+        self.characters = 0
+        """Never more than the text will have."""
+        self.seen: dict[tuple[int, int], tuple[Any, Any, int]] = {}
+        """Containers already walked, with their cost: a shared one counts each time but is walked once."""
 
     def text(self, data: object) -> str:
         if isinstance(data, Parts):
@@ -106,19 +144,17 @@ class _Walk:
             )
         else:
             plain = self.plain(data, 1)
+            self._spend(0, 0)
             text = plain if isinstance(plain, str) else orjson.dumps(plain).decode()
-        if len(text) > MAX_CHARACTERS:
-            raise _too_long()
-        return text
+        return _within_limit(text)
 
     def plain(self, value: Any, depth: int) -> Any:
-        self.values -= 1
-        self.characters -= len(value) if isinstance(value, str) else 2
-        if self.characters < 0:
-            raise _too_long()
-        if self.values < 0:
-            raise _Slow
+        """The value in JSON's types."""
+        kind = type(value)
+        if kind is dict or kind is list:
+            return self._container(value, value, depth)
         if isinstance(value, str):
+            self._spend(len(value), 0)
             return well_formed(str.__str__(value))
         if value is None or isinstance(value, float):
             return None if value is None else float(value)
@@ -129,19 +165,44 @@ class _Walk:
         if isinstance(value, bytes | bytearray):
             return self.plain(value.decode(errors="replace"), depth)
         fields = fields_of(value)
-        if fields is None and not isinstance(value, list | tuple | set | frozenset):
-            return self.plain(_readable(value), depth)
+        readable = _readable(value) if fields is None else fields
+        if readable is value or fields is not None:
+            return self._container(value, readable, depth)
+        return self.plain(readable, depth)
+
+    def _container(self, owner: object, items: Collection[Any], depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise GuardrailError("too_large", f"the input is nested over {MAX_DEPTH} levels deep")
-        if fields is None:
-            return [self.plain(item, depth + 1) for item in value]
-        written: dict[str, Any] = {}
-        for key, item in fields.items():
-            name = self.plain(key if isinstance(key, str) else str(key), depth)
-            while name in written:  # 1 and "1" must both be judged.
-                name += "'"
-            written[name] = self.plain(item, depth + 1)
+        place, before = (id(owner), depth), self.characters
+        if known := self.seen.get(place):
+            self._spend(known[2], 1)
+            return known[1]
+        self._spend(2 * len(items), len(items) + 1)
+        written: Any
+        if type(items) is not list and isinstance(items, dict | Mapping):
+            written = {}
+            for key, item in items.items():
+                if type(key) is not str or not key.isascii():
+                    key = well_formed(str.__str__(key) if isinstance(key, str) else str(key))
+                while key in written:  # 1 and "1" must both be judged.
+                    key += "'"
+                self.characters += len(key)
+                written[key] = self.plain(item, depth + 1)
+        else:
+            written = [self.plain(item, depth + 1) for item in items]
+        self.seen[place] = owner, written, self.characters - before
         return written
+
+    def _spend(self, characters: int, values: int) -> None:
+        self.characters += characters
+        self.values += values
+        if self.characters > MAX_CHARACTERS:
+            raise _too_long()
+        if self.values > _QUICK_VALUES:
+            if self.quick:
+                raise _Slow
+            self.values = 0
+            time.sleep(0)  # Lets the event loop's thread have the interpreter.
 
 
 def _readable(value: Any) -> Any:
@@ -151,7 +212,9 @@ def _readable(value: Any) -> Any:
         if callable(getattr(kind, export, None)):
             return getattr(value, export)()
     if isinstance(value, Collection):
-        return list(value)
+        return value
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
     opaque = kind.__str__ is object.__str__ and repr(value).startswith("<")
     if opaque or isinstance(value, Iterator) or hasattr(value, "__anext__") or inspect.isawaitable(value):
         raise ConfigError(
