@@ -4,9 +4,7 @@ The report is read from the exported spans, so it shows what a trace really hold
 """
 
 import contextlib
-import logging
 import os
-import urllib.request
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,7 +25,6 @@ from guardtrace.oncall.explain_view import print_explanation
 from guardtrace.oncall.files import Files
 from guardtrace.oncall.reader import Reader
 from guardtrace.sandbox import Fault, Sandbox
-from guardtrace.telemetry import names
 from guardtrace.telemetry.capture import SpanCapture
 from guardtrace.telemetry.setup import build_providers
 
@@ -94,9 +91,8 @@ def _play_all() -> tuple[list[str], bytes]:
         stack.callback(telemetry.shutdown)
         capture = SpanCapture(telemetry.tracer_provider)
         sandbox = stack.enter_context(Sandbox(phrases=["salary"]))
+        stack.enter_context(sandbox.in_environment())
         client = GuardrailClient(
-            sandbox.url,
-            sandbox.token,
             tracer_provider=telemetry.tracer_provider,
             meter_provider=telemetry.meter_provider,
         )
@@ -136,21 +132,13 @@ def _isolated() -> Iterator[None]:
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_IGNORED_VARIABLES)
     }
-    if not urllib.request.proxy_bypass("127.0.0.1"):
-        environment["no_proxy"] = f"127.0.0.1,{urllib.request.getproxies().get('no', '')}"
     disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
     for signal in ("TRACES", "METRICS", "LOGS"):
         variables = (f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
         if disabled or not any(map(environment.get, variables)):
             environment[f"OTEL_{signal}_EXPORTER"] = "none"
-    # With no handler at all, the library's warnings would go to the terminal, ahead of the report.
-    logger, handler = logging.getLogger(names.SCOPE), logging.NullHandler()
-    logger.addHandler(handler)
-    try:
-        with patch.dict(os.environ, environment, clear=True):
-            yield
-    finally:
-        logger.removeHandler(handler)
+    with terminal.without_warnings(), patch.dict(os.environ, environment, clear=True):
+        yield
 
 
 def _print_report(out: Console, trace_ids: list[str], exported: bytes, traces: Path | None) -> None:

@@ -15,20 +15,11 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def guardrail_sandbox(monkeypatch: pytest.MonkeyPatch) -> "Iterator[Sandbox]":
+def guardrail_sandbox() -> "Iterator[Sandbox]":
     """A running sandbox. The environment points at it, and at no real tenant, for the length of the test."""
     from guardtrace.sandbox import Sandbox
 
-    with Sandbox() as sandbox:
-        for name in (
-            "UNATTENDED_USER_ACCESS_TOKEN",
-            "UIPATH_CLIENT_ID",
-            "UIPATH_CLIENT_SECRET",
-            "UIPATH_SERVICE_URL_AGENTSRUNTIME",
-        ):
-            monkeypatch.delenv(name, raising=False)
-        for name, value in sandbox.env.items():
-            monkeypatch.setenv(name, value)
+    with Sandbox() as sandbox, sandbox.in_environment():
         yield sandbox
 
 

@@ -2,12 +2,16 @@
 
 import io
 import json
+import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from guardtrace.telemetry import names
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -53,3 +57,14 @@ def print_error(message: str) -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Keeps the library's log lines off the terminal, for a command whose report says all that they would."""
+    logger, handler = logging.getLogger(names.SCOPE), logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

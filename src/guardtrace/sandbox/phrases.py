@@ -1,5 +1,6 @@
 """The stand-in judge: a list of phrases."""
 
+import unicodedata
 from collections.abc import Iterable
 
 DEFAULT_PHRASES = ("salary", "top secret")
@@ -25,5 +26,10 @@ def checked_phrases(phrases: Iterable[str]) -> tuple[str, ...]:
 
 
 def find_phrases(text: str, phrases: Iterable[str]) -> list[str]:
-    folded = text.casefold()
-    return [phrase for phrase in phrases if phrase.casefold() in folded]
+    folded = _folded(text)
+    return [phrase for phrase in phrases if _folded(phrase) in folded]
+
+
+def _folded(text: str) -> str:
+    """One spelling for letter case, composed accents and no-break spaces."""
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -1,10 +1,14 @@
 """The sandbox as its user sees it."""
 
 import math
+import os
 import ssl
 import threading
-from collections.abc import Callable, Iterable
+import urllib.request
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self
+from unittest.mock import patch
 
 from aiohttp import web
 
@@ -17,6 +21,12 @@ from guardtrace.sandbox.phrases import DEFAULT_PHRASES, checked_phrases
 from guardtrace.sandbox.server import HOST, ServerThread
 
 _TENANT_PATH = "/sandbox/default"
+_RIVAL_VARIABLES = (
+    "UNATTENDED_USER_ACCESS_TOKEN",
+    "UIPATH_CLIENT_ID",
+    "UIPATH_CLIENT_SECRET",
+    "UIPATH_SERVICE_URL_AGENTSRUNTIME",
+)
 
 # Ten million characters, even if each is sent as an escaped surrogate pair.
 _MAX_BODY_BYTES = 128 * 2**20
@@ -91,6 +101,15 @@ class Sandbox:
     def env(self) -> dict[str, str]:
         """The variables that point a client here."""
         return {"UIPATH_URL": self.url, "UIPATH_ACCESS_TOKEN": self.token}
+
+    @contextmanager
+    def in_environment(self) -> Iterator[None]:
+        """Point this process here: set `env`, and hide what would send a client elsewhere or by a proxy."""
+        changes = self.env | dict.fromkeys(_RIVAL_VARIABLES, "")
+        if (proxies := urllib.request.getproxies()) and not urllib.request.proxy_bypass(HOST):
+            changes["no_proxy"] = f"{HOST},{proxies.get('no', '')}"
+        with patch.dict(os.environ, changes):
+            yield
 
     @property
     def phrases(self) -> tuple[str, ...]:

@@ -1,16 +1,12 @@
 """`check` from start to finish."""
 
 import asyncio
-import logging
-import os
-import urllib.request
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
-from unittest.mock import patch
 
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -22,8 +18,6 @@ from guardtrace.oncall import terminal
 from guardtrace.payload import well_formed
 from guardtrace.policy import load_policy
 from guardtrace.sandbox import Sandbox
-from guardtrace.sandbox.server import HOST
-from guardtrace.telemetry import names
 from guardtrace.trial.cases import Case, read_cases
 from guardtrace.trial.files import Attacher
 from guardtrace.trial.results import CaseResult, Outcome, Trial, try_sample, why_not, worst
@@ -173,7 +167,7 @@ def _try_all(options: Options, guards: Sequence[Guard], samples: Sequence[Sample
         async with GuardrailClient(*address, timeout=options.timeout) as client:
             return await asyncio.gather(*(one(client, sample) for sample in samples))
 
-    with _serving(options.sandbox), nullcontext() if hidden else progress, _no_log_lines():
+    with _serving(options.sandbox), nullcontext() if hidden else progress, terminal.without_warnings():
         return asyncio.run(every())
 
 
@@ -189,19 +183,5 @@ def _serving(sandbox: Sandbox | None) -> Iterator[None]:
     if sandbox is None:
         yield
         return
-    direct = {"UIPATH_SERVICE_URL_AGENTSRUNTIME": ""}
-    if urllib.request.getproxies() and not urllib.request.proxy_bypass(HOST):
-        direct["no_proxy"] = f"{HOST},{urllib.request.getproxies().get('no', '')}"
-    with sandbox, patch.dict(os.environ, direct):
+    with sandbox, sandbox.in_environment():
         yield
-
-
-@contextmanager
-def _no_log_lines() -> Iterator[None]:
-    """The report says all that the warnings would."""
-    logger, handler = logging.getLogger(names.SCOPE), logging.NullHandler()
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
