@@ -214,4 +214,4 @@ async def test_an_escalation_has_the_same_recipient(tmp_path, kind):
     (guard,) = load_policy(saved(tmp_path, guardrail))
     ((_, action),) = theirs([guardrail])
     expected = await resolve_recipient_value(action.recipient)
-    assert guard.action.recipient == expected.model_copy(update={"display_name": None})
+    assert guard.action.recipient == expected

@@ -74,5 +74,4 @@ def _recipient(recipient: Node) -> TaskRecipient:
     # Action Center shares out tasks by a group's name, and `value` is the group's id.
     value = recipient["displayName" if kind in ("Workload", "RoundRobin") else "value"].name()
     fields = {"type": "Workload", "values": [value]} if kind == "CustomAssignees" else {"type": kind}
-    # No display name: a checkpoint loses it, and the resumed question would differ from the one shown.
-    return TaskRecipient.model_validate({**fields, "value": value})
+    return TaskRecipient.model_validate({**fields, "value": value, "displayName": value})
