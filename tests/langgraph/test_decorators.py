@@ -446,3 +446,13 @@ def test_a_retry_policy_does_not_judge_a_violation_again(service):
     with pytest.raises(GuardrailViolation):
         graph.compile().invoke({"messages": []})
     assert len(service.requests) == 1
+
+
+def test_an_answer_left_unchecked_by_an_outage_blocks_one_turn_and_no_more(run, service):
+    graph = guardrail(judge(), stage="post")(loop(Scripted(replies=[BAD]), [])).compile(InMemorySaver())
+    service.inject(Fault(status=500))
+    with pytest.raises(GuardrailError):
+        run(graph, "one")
+    with pytest.raises(GuardrailViolation):
+        run(graph, "two")
+    assert BAD not in repr(run(graph, "three"))

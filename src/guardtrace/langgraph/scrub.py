@@ -78,11 +78,14 @@ async def _rewrite_checkpoint(
 ) -> None:
     saver = task.checkpointer
     assert saver is not None
+    start = {"configurable": {**where["configurable"], "checkpoint_id": None}}
     saved = await io.call(saver, "get_tuple", where)
     for wait in _WAITS if task.checkpoints_in_background else ():
         if saved is None:
             await io.offload(time.sleep, wait)
             saved = await io.call(saver, "get_tuple", where)
+    if saved is None:  # It is written at exit. An earlier run may have left the messages in the latest.
+        saved = await io.call(saver, "get_tuple", start)
     if saved is None or not (clean := _without(blocked, saved.checkpoint["channel_values"].get("messages"))):
         return
     old = saved.checkpoint
@@ -91,5 +94,4 @@ async def _rewrite_checkpoint(
         "channel_values": old["channel_values"] | {"messages": clean},
         "channel_versions": old["channel_versions"] | version,
     }
-    parent = saved.parent_config or {"configurable": {**where["configurable"], "checkpoint_id": None}}
-    await io.call(saver, "put", parent, new, saved.metadata, version)
+    await io.call(saver, "put", saved.parent_config or start, new, saved.metadata, version)
