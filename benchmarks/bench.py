@@ -121,16 +121,21 @@ class Bench:
         for _ in range(self.pick(rounds + 1, quick=1)):
             for key in [key for key in order if spent[key] < patience]:
                 contender, began = contenders[key], time.perf_counter()
+                failures = len(contender.failures)
                 if contender.warm_up:
                     self._repeat(contender.warm_up, 1)
                 self.telemetry.flush()
                 gc.collect()
                 gc.freeze()  # Collections then walk this contender's objects, not the others' or imports.
                 with self._audit.expecting(contender, calls(contender)):
-                    samples[key].append(sample(contender))
-                spent[key] += time.perf_counter() - began
+                    taken = sample(contender)
+                if len(contender.failures) == failures:  # A failed call may have waited out a timeout.
+                    samples[key].append(taken)
+                    spent[key] += time.perf_counter() - began
             order.reverse()
-        return {key: statistics.median(taken[1:] or taken) for key, taken in samples.items()}
+        if not all(samples.values()):
+            raise InvalidRun("a contender had a failed call in every round")
+        return {key: statistics.median(kept[1:] or kept) for key, kept in samples.items()}
 
     def _calls_in(self, contender: Contender, seconds: float) -> int:
         self._repeat(contender, 1)

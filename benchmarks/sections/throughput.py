@@ -40,12 +40,12 @@ def run(bench: Bench) -> Iterator[Result]:
 def _headline(bench: Bench, contenders: Mapping[str, Contender]) -> Iterator[Result]:
     callers = bench.pick(256, quick=6)
     rates = {
-        BURST: _rates(bench, contenders, callers, each=1, patience=6),
+        BURST: _rates(bench, contenders, callers, each=1, patience=5),
         SUSTAINED: _rates(bench, contenders, callers, each=4, patience=7),
     }
     rows = {name: {shape: rate[name] for shape, rate in rates.items()} for name in contenders}
     for name, contender in contenders.items():
-        rows[name]["calls that failed and were repeated"] = len(contender.failures)
+        rows[name]["failed calls (their rounds are left out)"] = len(contender.failures)
     yield Table(f"Calls a second, {callers} at once against a 100 ms service", rows)
     for shape, rate in rates.items():
         claim = f"{callers} at once, {shape}: throughput"
@@ -56,7 +56,7 @@ def _headline(bench: Bench, contenders: Mapping[str, Contender]) -> Iterator[Res
 
 def _sweep(bench: Bench, contenders: Mapping[str, Contender]) -> Table:
     rates = {
-        f"{callers:,}": _rates(bench, contenders, callers, each=1, patience=3 if callers > 100 else 0.4)
+        f"{callers:,}": _rates(bench, contenders, callers, each=1, patience=2.5 if callers > 100 else 0.4)
         for callers in bench.pick((1, 20, 200, 2000), quick=(1, 4))
     }
     return Table(SWEEP, {name: {size: rate[name] for size, rate in rates.items()} for name in contenders})
