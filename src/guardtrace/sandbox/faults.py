@@ -1,6 +1,7 @@
 """Ways for the service to misbehave, and the queue that hands them to requests."""
 
 import asyncio
+import contextlib
 import socket
 import struct
 import threading
@@ -99,10 +100,11 @@ async def break_connection(kind: FaultKind, request: web.Request) -> web.StreamR
         case "hang":
             await asyncio.Event().wait()
         case "drip":
-            await response.prepare(request)
-            while not transport.is_closing():
-                await response.write(b" ")
-                await asyncio.sleep(_DRIP_INTERVAL)
+            with contextlib.suppress(ConnectionError):  # The caller gave up.
+                await response.prepare(request)
+                while not transport.is_closing():
+                    await response.write(b" ")
+                    await asyncio.sleep(_DRIP_INTERVAL)
         case "reset":
             no_linger = struct.pack("ii", 1, 0)
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
