@@ -35,6 +35,7 @@ _STATUS_ATTRIBUTES: Final = {
     "rejected": names.REJECTED,
     "unanswered": names.UNANSWERED,
 }
+_NO_EXEMPLAR: Final = trace.set_span_in_context(trace.INVALID_SPAN, context.Context())
 
 
 class _Harmless:
@@ -183,13 +184,18 @@ class Recording:
         if findings.outcome != "skipped":
             elapsed = time.perf_counter() - self._started if self._elapsed is None else self._elapsed
             recorder.duration.record(elapsed, named | {names.OUTCOME: findings.outcome}, exemplar)
+        # An exemplar costs a third of a count, and nobody looks for the trace of a routine request or file.
         for request in self.requests:
-            failed = {names.ERROR_TYPE: request.error} if request.error else {}
-            recorder.requests.add(1, named | failed, exemplar)
+            if request.error:
+                recorder.requests.add(1, named | {names.ERROR_TYPE: request.error}, exemplar)
+            else:
+                recorder.requests.add(1, named, _NO_EXEMPLAR)
         for status in _STATUS_ATTRIBUTES:
             if counts[status]:
-                which = {names.GATE: subject.gate, names.FILE_STATUS: status}
-                recorder.attachments.add(counts[status], named | which, exemplar)
+                which = {names.NAME: subject.name, names.GATE: subject.gate, names.FILE_STATUS: status}
+                recorder.attachments.add(
+                    counts[status], which, _NO_EXEMPLAR if status == "accepted" else exemplar
+                )
         if findings.names_truncated:
             recorder.truncations.add(findings.names_truncated, named, exemplar)
         if findings.fallback:
