@@ -94,7 +94,9 @@ def on_threads(threads: Executor, contender: Contender) -> Contender:
         return contender.call()
 
     return replace(
-        contender, call=awaiting(lambda: asyncio.get_running_loop().run_in_executor(threads, call))
+        contender,
+        retries=True,
+        call=awaiting(lambda: asyncio.get_running_loop().run_in_executor(threads, call)),
     )
 
 

@@ -33,6 +33,8 @@ class Contender:
     """Whether each request must leave a span."""
     failures: list[Exception] = field(default_factory=list, compare=False)
     """What made a call start again. Each may or may not have reached the service."""
+    retries: bool = False
+    """Whether it may send a request twice without saying so, which then counts as a failure."""
     warm_up: "Contender | None" = None
     """Called, untimed, before each sample."""
 
@@ -91,6 +93,9 @@ class Audit(logging.Handler):
         due = contender.requests * calls, contender.files * calls
         if self._warnings:
             raise InvalidRun(f"a contender logged: {self._warnings[0]}")
+        if contender.retries:
+            unexplained = sent[0] - due[0] - (len(contender.failures) - failures)
+            contender.failures.extend([InvalidRun("a request was sent twice")] * unexplained)
         repeated = len(contender.failures) - failures
         if not 0 <= sent[0] - due[0] <= repeated or sent[1] * due[0] != due[1] * sent[0]:
             raise InvalidRun(f"the service got (requests, files) = {sent}, not {due}")
