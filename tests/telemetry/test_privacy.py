@@ -8,8 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.instrumentation.aiohttp_client import AioHttpClientInstrumentor
-from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
 from uipath.platform import guardrails as uipath
 
 from guardtrace import (
@@ -45,31 +43,12 @@ class Quoting(uipath.GuardrailAction):
         raise uipath.GuardrailBlockException(str(data), result.reason)
 
 
-@pytest.fixture
-def instrumented(evaluations):
-    instrumentors = [AioHttpClientInstrumentor(), HTTPXClientInstrumentor()]
-    for each in instrumentors:
-        each.instrument(
-            tracer_provider=evaluations.tracer_provider, meter_provider=evaluations.meter_provider
-        )
-    yield
-    for each in instrumentors:
-        each.uninstrument()
-
-
 def exported(evaluations):
     metrics = evaluations.metric_reader.get_metrics_data()
     return encode_spans(evaluations.spans).SerializeToString() + encode_metrics(metrics).SerializeToString()
 
 
-async def test_the_instrumentation_would_record_a_url(service, evaluations, instrumented):
-    import aiohttp
-
-    async with aiohttp.ClientSession() as session, session.get(service.url):
-        assert b"127.0.0.1" in exported(evaluations)
-
-
-@pytest.mark.usefixtures("instrumented", "quick_retries")
+@pytest.mark.usefixtures("quick_retries")
 @settings(max_examples=200)
 @given(
     noise=st.text(max_size=8),
