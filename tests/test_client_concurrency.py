@@ -29,6 +29,18 @@ async def main():
     del other; gc.collect(); await asyncio.sleep(0.05)
 asyncio.run(main())
 """,
+    "a thread that outlives the main one": """
+import threading
+def late():
+    threading.main_thread().join()
+    assert client.evaluate_sync(judge, "hi")
+threading.Thread(target=late).start()
+""",
+    "an async rule that calls back": """
+from guardtrace import rules
+async def rule(text): return not client.evaluate_sync(judge, text)
+assert not client.evaluate_sync(rules(rule), BAD)
+""",
     "a fork": """
 assert client.evaluate_sync(judge, "hi")
 if not (child := os.fork()):

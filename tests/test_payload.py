@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from guardtrace import GuardrailError
 from guardtrace.payload import MAX_CHARACTERS, to_text, to_text_quickly
@@ -23,6 +23,10 @@ class Colour(enum.Enum):
 
 class Model(BaseModel, extra="allow"):
     hidden: str = Field(exclude=True, repr=False)
+
+    @computed_field
+    def derived(self) -> str:
+        return "c"
 
 
 @dataclasses.dataclass
@@ -52,7 +56,7 @@ def nested(levels):
         ({1: "a", "1": "b", (2, 3): None}, {"1": "a", "1'": "b", "(2, 3)": None}),
         ([True, 1.5, 2**70, b"bytes", Colour.RED], [True, 1.5, str(2**70), "bytes", "red"]),
         (({"a"}, deque("b"), datetime.date(2020, 1, 2)), [["a"], ["b"], "2020-01-02"]),
-        (Model(hidden="a", more="b"), {"hidden": "a", "more": "b"}),
+        (Model(hidden="a", more="b"), {"hidden": "a", "more": "b", "derived": "c"}),
         ([Record("a"), Table()], [{"note": "a"}, {"middle": "row"}]),
         (nested(200), nested(200)),
     ],
@@ -112,3 +116,13 @@ async def test_a_structure_of_many_values_is_judged_to_its_end(client):
 )
 def test_a_structure_is_written_the_same_on_the_loop_and_off_it(data):
     assert to_text(data) == to_text_quickly(data)
+
+
+async def test_data_that_raises_when_read_is_an_error_without_its_text(client, evaluations):
+    class Unprintable:
+        def __str__(self):
+            raise ValueError(BAD)
+
+    with pytest.raises(GuardrailError, match="reading the input raised ValueError") as caught:
+        await client.evaluate(judge(), Unprintable())
+    assert (caught.value.__context__, evaluations[0]["guardrail.outcome"]) == (None, "error")

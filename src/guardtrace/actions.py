@@ -1,11 +1,10 @@
 """What a guard does about a violation."""
 
 import inspect
-import logging
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar
 
 from uipath.core.guardrails import GuardrailValidationResult, GuardrailValidationResultType
 from uipath.platform import guardrails as uipath
@@ -16,9 +15,8 @@ from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.loops import Awaiting
 from guardtrace.payload import Parts, fields_of, parsed
 from guardtrace.telemetry.facts import ActionKind
+from guardtrace.telemetry.recorder import logger
 from guardtrace.verdict import Scope, Stage, Verdict
-
-logger: Final = logging.getLogger("guardtrace")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -74,6 +72,10 @@ class LogAction(Action):
     severity_level: int = LoggingSeverityLevel.WARNING
     message: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.severity_level, int):
+            raise ConfigError("severity_level must be a LoggingSeverityLevel, or a level of `logging`")
+
     async def apply(self, firing: Firing) -> Any:
         logger.log(
             int(self.severity_level),
@@ -98,6 +100,10 @@ class FilterAction(Action):
     fields: Sequence[str] = ()
     input_fields: Sequence[str] = ()
     output_fields: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.fields or self.input_fields or self.output_fields):
+            raise ConfigError("FilterAction needs a field to remove")
 
     async def apply(self, firing: Firing) -> Any:
         staged = self.input_fields if firing.stage == "pre" else self.output_fields
@@ -139,7 +145,7 @@ class CustomAction(Action):
             for piece in pieces_of(firing.data) or [""]:
                 new = self.handler.handle_validation_result(result, _copy(piece), firing.check.name)
                 if inspect.iscoroutine(new):
-                    new = await firing.io.run(new)
+                    new = await firing.io.run_users(new)
                 pieces.append(piece if new is None else new)
         except uipath.GuardrailBlockException as block:
             violation = firing.blocked()

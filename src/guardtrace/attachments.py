@@ -3,17 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final, Literal, TypedDict
+from typing import Any, Final, TypedDict
 from uuid import UUID
 
 from uipath.platform.attachments import Attachment
 
 from guardtrace.payload import well_formed
+from guardtrace.telemetry.facts import AppliesTo, Gate, ScopeSource
 from guardtrace.verdict import FileResult, FileStatus, Scope
-
-AppliesTo = Literal["prompts", "files", "both"]
-ScopeSource = Literal["explicit", "absent", "unrecognized"]
-Gate = Literal["open", "prompts_only", "tool_scope"]
 
 MAX_FILES: Final = 100
 BATCH_SIZE: Final = 5

@@ -9,8 +9,9 @@ from typing import Any, Final, TypeAlias
 from uipath.platform import guardrails as uipath
 from uipath.platform.guardrails.guardrails import EnumParameterValue, ValidatorParameter
 
-from guardtrace.attachments import AppliesTo, ScopeSource, read_scope
+from guardtrace.attachments import read_scope
 from guardtrace.errors import ConfigError
+from guardtrace.telemetry.facts import AppliesTo, ScopeSource
 from guardtrace.verdict import Stage
 
 BOTH_STAGES: Final[tuple[Stage, ...]] = ("pre", "post")
@@ -36,6 +37,17 @@ class Check:
     stages: tuple[Stage, ...] = BOTH_STAGES
     applies_to: AppliesTo = "prompts"
     applies_to_source: ScopeSource = "explicit"
+
+    def require(self, stage: Stage) -> None:
+        if stage not in self.stages:
+            hint = (
+                "; a rule of (input) runs at pre, one of (input, output) at post"
+                if self.validator == "rules"
+                else ""
+            )
+            raise ConfigError(
+                f"guardrail {self.name!r} cannot run at {stage}, only at {self.stages[0]}{hint}"
+            )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 from guardtrace.actions import Firing
 from guardtrace.attachments import entries_of, id_of, mentioned
 from guardtrace.checks import RemoteCheck
-from guardtrace.client import Data, default_client
+from guardtrace.default_client import default_client
 from guardtrace.errors import GuardrailError
 from guardtrace.evaluation import Evaluation
+from guardtrace.evaluator import Data
 from guardtrace.guard import Guard
 from guardtrace.loops import AWAITING, Awaiting, Pending
 from guardtrace.service.wire import execution_source
@@ -40,7 +41,7 @@ class Site:
     tool: str | None = None
     memory: Memory | None = None
     act: bool = True
-    """False where the caller routes on the verdicts itself: the first violation then ends the pass."""
+    """False where the caller routes on the verdicts itself, and no action runs."""
     verdicts: list[tuple[Guard, Verdict]] = field(default_factory=list)
 
 
@@ -55,7 +56,7 @@ async def enforce(guards: Sequence[Guard], value: Any, site: Site, text: str | N
                 await turn.begin(next(positions), at_once=len(turns) > 1)
             for turn in turns:
                 value = await turn.settle()
-                if not site.act and site.verdicts and not site.verdicts[-1][1]:
+                if not site.act and any(guard.holds and not verdict for guard, verdict in site.verdicts):
                     return value
         finally:
             for turn in turns:
@@ -83,11 +84,20 @@ def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
 class _Turn:
     """One guard's evaluation, whose span stays open until it is known whether the action fired."""
 
-    __slots__ = ("_client", "_data", "_evaluation", "_guard", "_pending", "_question", "_recalled", "_site")
+    __slots__ = (
+        "_data",
+        "_evaluation",
+        "_evaluator",
+        "_guard",
+        "_pending",
+        "_question",
+        "_recalled",
+        "_site",
+    )
 
     def __init__(self, guard: Guard, data: Data, site: Site) -> None:
         self._guard = guard
-        self._client = guard.client or default_client()
+        self._evaluator = (guard.client or default_client()).evaluator
         self._data = data
         self._site = site
         self._evaluation: Evaluation | None = None
@@ -113,16 +123,16 @@ class _Turn:
             }:
                 self._recalled = recalled
                 return
-        evaluation = self._client._begin(guard.check, site.scope, site.stage, attachments, guard.tool_files)
+        evaluation = self._evaluator.begin(guard.check, site.scope, site.stage, attachments, guard.tool_files)
         if not guard.enabled_for_evals and execution_source() == "eval":
             evaluation.finish(skipped=True)
             return
         self._evaluation = evaluation
         fail_fast = guard.action.kind == "block"
         if at_once:
-            self._pending = site.io.start(self._client._decide(AWAITING, evaluation, self._data, fail_fast))
+            self._pending = site.io.start(self._evaluator.decide(AWAITING, evaluation, self._data, fail_fast))
         else:
-            await self._client._decide(site.io, evaluation, self._data, fail_fast)
+            await self._evaluator.decide(site.io, evaluation, self._data, fail_fast)
 
     async def settle(self) -> Any:
         """Wait for the verdict, record it and act on it."""

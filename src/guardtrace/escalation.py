@@ -32,7 +32,8 @@ class EscalateAction(Action):
     async def apply(self, firing: Firing) -> Any:
         if firing.ask is None:
             raise ConfigError(
-                f"guardrail {firing.check.name!r}: EscalateAction needs a graph with a checkpointer"
+                f"guardrail {firing.check.name!r}: EscalateAction needs a graph with a checkpointer, "
+                "and in an async node, an async call"
             )
         answer = await firing.ask(self._task(firing) if self.app_name else self._question(firing))
         fields = {"action": answer} if isinstance(answer, str) else fields_of(answer) or {}

@@ -75,7 +75,7 @@ class Evaluation:
             try:
                 fired = rule.function(*arguments[: rule.arity])
                 if inspect.iscoroutine(fired):
-                    fired = await io.run(fired)
+                    fired = await io.run_users(fired)
                 if not fired:
                     return self._conclude(True, "")
             except Exception as error:
@@ -101,6 +101,7 @@ class Evaluation:
             outcome = "error" if result else "skipped" if skipped else "cancelled"
             error = result.kind if result else None
             files, fallback = self.files.results(), self._fallback()
+            # Without a verdict, unanswered files are the error's doing and are not counted again as degraded.
             degraded = error == "degraded" or _any_of(files, ("malformed", "rejected"))
         ledger = self.files
         self._recording.finish(

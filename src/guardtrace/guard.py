@@ -9,9 +9,10 @@ from uipath.platform.guardrails import BuiltInValidatorGuardrail, GuardrailActio
 
 from guardtrace.actions import Action, BlockAction, as_action
 from guardtrace.checks import AnyCheck, as_check, as_list
-from guardtrace.client import SCOPES, STAGES, GuardrailClient, one_of, require_stage
+from guardtrace.client import GuardrailClient
 from guardtrace.errors import OUTAGE_KINDS, ConfigError, GuardrailError
 from guardtrace.verdict import Scope, Stage
+from guardtrace.words import SCOPES, STAGES, one_of
 
 Policy = Literal["raise", "allow"]
 _POLICIES: Final[tuple[Policy, ...]] = ("raise", "allow")
@@ -47,9 +48,7 @@ class Guard:
         self.check = as_check(check)
         self.action = as_action(action)
         self.stages = self._stages(stage)
-        self.tools = (
-            None if tools is None else frozenset(tool_key(getattr(t, "name", t)) for t in as_list(tools))
-        )
+        self.tools = None if tools is None else _tool_keys(tools)
         self.scopes = self._scopes(scopes)
         self.on_error = on_error and one_of(on_error, _POLICIES, "on_error")
         self.on_degraded = one_of(on_degraded, _POLICIES, "on_degraded")
@@ -58,7 +57,8 @@ class Guard:
         self.client: GuardrailClient | None = None
 
     def __repr__(self) -> str:
-        return f"Guard({self.check.name!r}, action={self.action.kind!r}, stages={self.stages})"
+        where = f"scopes={self.scopes and sorted(self.scopes)}, tools={self.tools and sorted(self.tools)}"
+        return f"Guard({self.check.name!r}, action={self.action.kind!r}, stages={self.stages}, {where})"
 
     @property
     def rewrites(self) -> bool:
@@ -93,7 +93,7 @@ class Guard:
         named = one_of(stage, (*STAGES, "pre&post"), "stage")
         stages = tuple(each for each in STAGES if each in named)
         for each in stages:
-            require_stage(self.check, each)
+            self.check.require(each)
         return stages
 
     def _scopes(self, scopes: Iterable[str] | None) -> frozenset[Scope] | None:
@@ -114,3 +114,11 @@ class Guard:
 def tool_key(name: str) -> str:
     """A tool's name as UiPath's agents spell it to a model."""
     return re.sub(r"[^A-Za-z0-9_-]", "", "_".join(name.split()))[:64]
+
+
+def _tool_keys(tools: Any) -> frozenset[str]:
+    """Of a name, a tool or a function, or of several."""
+    listed = [tools] if isinstance(tools, str) or hasattr(tools, "name") or callable(tools) else tools
+    return frozenset(
+        tool_key(getattr(each, "name", None) or getattr(each, "__name__", each)) for each in listed
+    )

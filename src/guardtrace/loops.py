@@ -1,13 +1,14 @@
 """Lets one async core serve sync callers too.
 
 A sync caller runs the core's coroutines in its own thread with `drive`. They never suspend there, because
-every wait goes through `BLOCKING`, which hands the work to a shared background loop. Rules and actions
-therefore run in the caller's thread, and requests carry the caller's context.
+every wait goes through `BLOCKING`, which hands the work to a shared background loop. Sync rules and
+actions therefore run in the caller's thread, and requests carry the caller's context.
 """
 
 import asyncio
 import atexit
 import concurrent.futures
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -21,6 +22,10 @@ class Awaiting:
     """How the core waits on behalf of an async caller."""
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return await work
+
+    async def run_users(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run an async rule or action, which may block or call back into us."""
         return await work
 
     def start(self, work: Coroutine[Any, Any, T]) -> Pending[T]:
@@ -42,6 +47,11 @@ class Blocking(Awaiting):
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         return await self.wait(self.start(work))
+
+    async def run_users(self, work: Coroutine[Any, Any, T]) -> T:
+        # Not on the shared loop, which it could stall; nor in this thread, which may be running a loop.
+        context = contextvars.copy_context()
+        return _Threads().submit(lambda: context.run(asyncio.run, work)).result()
 
     def start(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(work, _background.loop())
@@ -74,6 +84,23 @@ def drive(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a sync call tried to wait on an event loop")
 
 
+class _Threads(concurrent.futures.ThreadPoolExecutor):
+    """A thread for each call. A pool refuses work once the main thread has ended, though others run on."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[T]:
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+
 class _Background:
     """One event loop in a daemon thread, started at first use in each process."""
 
@@ -88,6 +115,7 @@ class _Background:
         with self._lock:
             if self._running is None:
                 loop = asyncio.new_event_loop()
+                loop.set_default_executor(_Threads())  # For settings and name lookups, both rare.
                 thread = threading.Thread(target=self._serve, args=(loop,), name="guardtrace", daemon=True)
                 thread.start()
                 self._running = loop, thread

@@ -52,13 +52,13 @@ def to_text(data: object) -> str:
     if type(data) in (dict, list) and _is_modest_json(data):
         with contextlib.suppress(orjson.JSONEncodeError):  # An odd key, a huge number or a lone surrogate.
             return _within_limit(orjson.dumps(data).decode())
-    return _Walk(quick=False).text(data)
+    return _Walk(quick=False).run(data)
 
 
 def to_text_quickly(data: object) -> str | None:
     """As `to_text`, but None for a structure with so many values that it belongs in a thread."""
     try:
-        return _Walk(quick=True).text(data)
+        return _Walk(quick=True).run(data)
     except _Slow:
         return None
 
@@ -89,7 +89,8 @@ def fields_of(value: object) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, BaseModel):
-        return {**value.__dict__, **(value.model_extra or {})}
+        computed = {name: getattr(value, name) for name in type(value).model_computed_fields}
+        return {**value.__dict__, **(value.model_extra or {}), **computed}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
@@ -135,6 +136,15 @@ class _Walk:
         """Never more than the text will have."""
         self.seen: dict[tuple[int, int], tuple[Any, Any, int]] = {}
         """Containers already walked, with their cost: a shared one counts each time but is walked once."""
+
+    def run(self, data: object) -> str:
+        try:
+            return self.text(data)
+        except (GuardrailError, _Slow):
+            raise
+        except Exception as error:  # From the data's own code, so its text may quote the data.
+            kind = type(error).__name__
+        raise ConfigError(f"reading the input raised {kind}")
 
     def text(self, data: object) -> str:
         if isinstance(data, Parts):

@@ -35,7 +35,8 @@ def guardrail_client(
     guardrail_sandbox: "Sandbox", _guardrail_capture: "Evaluations"
 ) -> "Iterator[GuardrailClient]":
     """A client for the sandbox. Guards that were given no client use it too."""
-    from guardtrace.client import GuardrailClient, replace_default_client
+    from guardtrace.client import GuardrailClient
+    from guardtrace.default_client import replace_default_client
 
     client = GuardrailClient(
         guardrail_sandbox.url,

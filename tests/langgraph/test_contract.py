@@ -1,10 +1,13 @@
 """One Guard means the same as a node, in middleware and as a decorator, sync and async."""
 
 import asyncio
+import contextlib
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import BaseTool, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from uipath.platform.common import ExecutionSourceContext
 
@@ -222,6 +225,8 @@ def test_rules_get_a_tools_input_and_output_and_make_no_request(form, run, servi
     [
         f'{{"a": "{BAD}", "a": "fine"}}',
         [text(BAD)],
+        [{"type": "file", "url": "a", "snippet": BAD}],
+        [{"type": "document", "content": "fine", "rows": [BAD]}],
         [{**text("fine"), "note": BAD}],
         [{"type": "file", "name": BAD}],
         [{"type": "search_result", "title": BAD, "content": [text("fine")]}],
@@ -385,3 +390,32 @@ def test_files_outlast_an_outage_and_its_retry(form, run, service):
         run(agent, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt", BAD)]})
     with pytest.raises(GuardrailViolation):
         agent.invoke(None, thread())
+
+
+@pytest.mark.parametrize(("catches", "durability"), [(True, "async"), (False, "async"), (False, "exit")])
+def test_a_block_in_a_subgraph_leaves_the_parents_thread_clean(form, run, catches, durability):
+    model = Scripted()
+    child = build(form, [guard("llm", "pre")], model)
+    child.checkpointer = None
+
+    def answer(state):
+        with contextlib.suppress(*[GuardrailViolation] * catches):
+            return child.invoke(state)
+        return {"messages": [AIMessage("Sorry.")]}
+
+    parent = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile(InMemorySaver())
+    with contextlib.suppress(GuardrailViolation):
+        run(parent, BAD, durability=durability)
+    run(parent, "clean", durability=durability)
+    assert model.seen[0][0].content == "[Removed by a guardrail.]"
+
+
+@pytest.mark.parametrize("where", ["job_attachments", "inner_state"])
+def test_files_are_found_in_an_enclosing_graphs_input(form, run, service, where):
+    child = build(form, [guard("llm", "pre")], Scripted(), checkpointer=False)
+    parent = StateGraph(MessagesState).add_node("child", child).add_edge(START, "child").compile()
+    files = [service.add_file("a.txt", BAD)]
+    given = {"messages": ["hi"], where: files if where == "job_attachments" else {"job_attachments": files}}
+    for graph in (child, parent):
+        with pytest.raises(GuardrailViolation):
+            run(graph, given)

@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import operator
+import traceback
 from typing import Annotated, TypedDict
 
 import pytest
@@ -12,14 +13,16 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import Tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, RetryPolicy, StreamWriter
+from langgraph.types import Command, RetryPolicy, Send, StreamWriter, interrupt
 from pydantic import BaseModel
 from uipath.platform.guardrails import GuardrailExclude
 
 from guardtrace import (
+    BlockAction,
     EscalateAction,
     FilterAction,
     GuardrailError,
@@ -291,21 +294,6 @@ def test_a_run_that_enters_by_command_is_still_checked_at_its_end(run):
         run(graph, Command(update={"topic": "a"}, goto="tell"))
 
 
-def test_a_hand_off_to_the_parent_is_checked(run):
-    def leave(state):
-        return Command(graph=Command.PARENT, update={"messages": [AIMessage(BAD)]}, goto="next")
-
-    child = blocking(StateGraph(MessagesState).add_node(leave).add_edge(START, "leave")).compile()
-    parent = (
-        StateGraph(MessagesState)
-        .add_node("child", child)
-        .add_node("next", lambda state: None)
-        .add_edge(START, "child")
-    )
-    with pytest.raises(GuardrailViolation):
-        run(parent.compile(), "hi")
-
-
 def test_a_held_graph_pauses_resumes_and_draws_as_before():
     plain = joker("ha").compile(InMemorySaver(), interrupt_before=["tell"])
     graph = blocking(plain)
@@ -424,12 +412,6 @@ def test_a_review_of_a_file_holds_in_a_graph_without_a_field_for_files(run, serv
         run(graph, Command(resume="reject"))
 
 
-def test_a_guard_for_files_says_when_the_state_cannot_hold_any(caplog):
-    model = guardrail(judge(name="Files", applies_to="Both"))(Scripted())
-    one_node(lambda state: {"messages": [model.invoke("hi")]}).compile().invoke({"messages": []})
-    assert caplog.text.count("has no job_attachments field") == 1
-
-
 def test_a_node_function_is_judged_without_what_langgraph_injects(service):
     @guardrail(judge(), stage="pre")
     def node(state, config, store: BaseStore, writer: StreamWriter):
@@ -456,3 +438,51 @@ def test_an_answer_left_unchecked_by_an_outage_blocks_one_turn_and_no_more(run, 
     with pytest.raises(GuardrailViolation):
         run(graph, "two")
     assert BAD not in repr(run(graph, "three"))
+
+
+@pytest.mark.parametrize("by_send", [False, True])
+@pytest.mark.parametrize("action", [BlockAction(), LogAction()])
+def test_a_hand_off_to_the_parent_is_checked(run, evaluations, by_send, action):
+    said = {"messages": [AIMessage(BAD)]}
+    command = Command(
+        graph=Command.PARENT,
+        **({"goto": [Send("next", said)]} if by_send else {"update": said, "goto": "next"}),
+    )
+    child = guardrail(judge(), action, stage="post")(one_node(lambda state: command)).compile()
+    arrived, printed = [], ""
+    try:
+        run(one_node(child).add_node("next", arrived.append).compile(), "hi")
+    except GuardrailViolation:
+        printed = traceback.format_exc()
+    assert (bool(printed), len(arrived)) == ((True, 0) if action.kind == "block" else (False, 1))
+    assert BAD not in printed
+    assert [each["guardrail.outcome"] for each in evaluations] == ["violated"]
+
+
+def test_a_block_after_a_resume_does_not_leave_the_pause_open(run):
+    paid = []
+
+    def pay(state):
+        paid.append(interrupt("sure?"))
+        return {"messages": [AIMessage(BAD)]}
+
+    graph = blocking(one_node(pay)).compile(InMemorySaver())
+    run(graph, "hi")
+    with pytest.raises(GuardrailViolation):
+        run(graph, Command(resume="yes"))
+    assert BAD not in repr(run(graph, Command(resume="yes")))
+    assert paid == ["yes"]
+
+
+async def test_a_sync_call_in_an_async_node_blocks_without_holding_up_the_checkpointer(tmp_path):
+    plain = Scripted()
+
+    async def answer(state):
+        return {"messages": [blocking(plain).invoke(state["messages"])]}
+
+    async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:
+        graph = one_node(answer).compile(saver)
+        with pytest.raises(GuardrailViolation):
+            await graph.ainvoke({"messages": [BAD]}, thread())
+        await graph.ainvoke({"messages": ["clean"]}, thread())
+    assert BAD not in repr(plain.seen)

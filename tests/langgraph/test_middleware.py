@@ -87,3 +87,20 @@ def test_retry_middleware_does_not_swallow_a_block(run):
     with pytest.raises(GuardrailViolation):
         run(create_agent(model, middleware=middleware), "hi")
     assert len(model.seen) == 1
+
+
+def test_a_subclass_keeps_its_guards_and_its_own_hook(run):
+    entered = []
+
+    class Ours(GuardrailMiddleware):
+        def __init__(self):
+            super().__init__(Guard(judge(), Censor(), scopes=["agent"], stage="pre"))
+
+        def before_agent(self, state, runtime):
+            entered.append(True)
+
+        async def abefore_agent(self, state, runtime):
+            entered.append(True)
+
+    result = run(create_agent(Scripted(), middleware=[Ours()]), BAD)
+    assert (result["messages"][0].content, entered) == ("[censored]", [True])

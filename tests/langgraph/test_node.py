@@ -1,3 +1,4 @@
+import functools
 import operator
 import os
 import subprocess
@@ -5,15 +6,17 @@ import sys
 from typing import Annotated, Any, TypedDict
 
 import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from pydantic import BaseModel
 from uipath.platform.attachments import Attachment
 
 from guardtrace import Guard, GuardrailError, GuardrailViolation, LogAction, prompt_injection
-from guardtrace.langgraph import guardrail_node
-from tests.langgraph.agents import Censor, Scripted, loop, thread
+from guardtrace.langgraph import files, guardrail_node
+from tests.langgraph.agents import Censor, thread
 from tests.support import BAD, inputs, judge
 
 
@@ -104,14 +107,6 @@ def test_a_rewrite_replaces_the_message_whatever_the_reducer(run, kind):
     assert (first, second.content) == ("keep", "[censored]")
 
 
-def test_a_turn_blocked_in_a_subgraph_leaves_the_parents_thread_clean(run):
-    child = loop(Scripted(), [], [Guard(judge(), scopes=["llm"])]).compile()
-    parent = alone(MessagesState, child).compile(InMemorySaver())
-    with pytest.raises(GuardrailViolation):
-        run(parent, BAD)
-    assert BAD not in repr(run(parent, "clean"))
-
-
 def test_a_node_that_no_guard_fits_is_refused():
     with pytest.raises(GuardrailError, match="none of this node's guards can run at llm scope, post stage"):
         guardrail_node(Guard(prompt_injection()), scope="llm", stage="post")
@@ -138,3 +133,27 @@ def test_a_verdict_survives_sqlite_into_a_new_process(service, tmp_path, strict)
         [sys.executable, "-c", READ, path], capture_output=True, text=True, timeout=60, env=env
     )
     assert (done.stdout.strip(), done.stderr) == (f"False {verdict!r} {verdict.reason}", "")
+
+
+def test_a_guard_that_only_logs_does_not_hide_a_blocking_one_from_routing(run):
+    result = run(routed(Guard(judge(), LogAction()), Guard(judge())).compile(), BAD)
+    assert BAD not in repr(result["messages"])
+
+
+def test_a_block_is_scrubbed_from_a_delta_channel(run):
+    def merge(history, writes):
+        return functools.reduce(add_messages, writes, history or [])
+
+    state = TypedDict("State", {"messages": Annotated[list, DeltaChannel(merge)]})  # noqa: UP013
+    graph = alone(state, guardrail_node(Guard(judge()))).compile(InMemorySaver())
+    with pytest.raises(GuardrailViolation):
+        run(graph, HumanMessage(BAD, id="1"))
+    assert BAD not in repr(run(graph, "clean"))
+
+
+def test_files_that_a_resumed_run_would_lose_are_warned_of(run, service, caplog):
+    files._warn_once.cache_clear()
+    graph = alone(MessagesState, guardrail_node(Guard(judge()))).compile(InMemorySaver())
+    for _ in range(2):
+        run(graph, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt")]})
+    assert caplog.text.count("has no field for its files") == 1

@@ -210,3 +210,13 @@ def test_a_review_resumes_in_a_new_process(form, service, tmp_path, pytestconfig
     command = [sys.executable, "-c", RESUME, form, path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=pytestconfig.rootpath)
     assert (done.stdout.strip(), done.stderr, len(service.requests)) == (BAD, "", 1)
+
+
+def test_an_approval_does_not_cover_a_file_added_with_it(run, service):
+    agent = build("middleware", [guard("llm", "pre", EscalateAction())], Scripted())
+    run(agent, BAD)
+    service.phrases = [BAD, "secret"]
+    file = service.add_file("a.txt", "secret")
+    assert question(run(agent, Command(resume="approve", update={"job_attachments": [file]})))[
+        "flagged_files"
+    ] == [file["id"]]

@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 from guardtrace import GuardrailClient, GuardrailError
-from guardtrace.client import default_client
+from guardtrace.default_client import default_client
 from guardtrace.sandbox import Fault, Sandbox
 from tests.support import judge
 

@@ -127,11 +127,11 @@ def guardrail(
             raise ConfigError("a Guard carries its own action and options")
         return Decorator(check.using(client))
     naming = {key: value for key in ("name", "description") if (value := options.pop(key, None))}
-    if naming:
-        check = dataclasses.replace(checks.as_check(check), **naming)
     if action is not None:
         options["action"] = action
-    return Decorator(Guard(check, **options).using(client))
+    guard = Guard(check, **options).using(client)
+    guard.check = dataclasses.replace(guard.check, **naming)
+    return Decorator(guard)
 
 
 def llm_judge_guardrail(
@@ -157,10 +157,14 @@ def llm_judge_guardrail(
 
 
 def pii_detection_guardrail(
-    entities: Iterable[str | PIIDetectionEntity], *, applies_to: str | None = None, **options: Unpack[Options]
+    entities: Iterable[str | PIIDetectionEntity],
+    *,
+    threshold: float = 0.5,
+    applies_to: str | None = None,
+    **options: Unpack[Options],
 ) -> Decorator:
     """Guard with `pii`."""
-    return guardrail(checks.pii(entities, applies_to=applies_to), **options)
+    return guardrail(checks.pii(entities, threshold=threshold, applies_to=applies_to), **options)
 
 
 def prompt_injection_guardrail(

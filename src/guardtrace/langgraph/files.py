@@ -1,22 +1,19 @@
 """Finds the files of the current run."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Final
 
-from guardtrace.actions import logger
 from guardtrace.attachments import entries_of
-from guardtrace.guard import Guard
 from guardtrace.langgraph.task import Task
 from guardtrace.payload import fields_of
+from guardtrace.telemetry.recorder import logger
 
 FILE_FIELDS: Final = ("job_attachments", "inner_state")
 INPUT_FILES: Final = "guardrails_files"
 """A hidden field of a guarded graph, for the files of its latest input."""
-OUTER_FILES_KEY: Final = "__guardtrace_files"
-"""A config key by which a guarded graph hands the files down to subgraphs that have no field for them."""
 
 _supplied: Final[ContextVar[tuple[Any, ...]]] = ContextVar("guardtrace_attachments", default=())
 
@@ -39,23 +36,26 @@ def files_in(state: Any) -> list[Any]:
     return [*entries_of(fields.get("job_attachments")), *entries_of(inner_files)]
 
 
-def state_files(task: Task) -> list[Any]:
-    state = task.read((*FILE_FIELDS, INPUT_FILES))
-    return files_in(state) or state.get(INPUT_FILES) or task.settings.get(OUTER_FILES_KEY, [])
-
-
 def run_files(task: Task, state: Any = None) -> list[Any]:
-    return [*(files_in(state) or state_files(task)), *_supplied.get()]
+    return [*(files_in(state) or _graph_files(task)), *_supplied.get()]
 
 
-def warn_if_files_cannot_arrive(task: Task, guards: Iterable[Guard]) -> None:
-    """LangGraph drops an input field that the state lacks, before any node or model can see it."""
-    if task.channels and task.channels.keys().isdisjoint((*FILE_FIELDS, INPUT_FILES)):
-        for guard in guards:
-            if guard.check.applies_to != "prompts" and guard.check.applies_to_source == "explicit":
-                _warn_once(guard.check.name)
+def _graph_files(innermost: Task) -> list[Any]:
+    """The files of the nearest graph that has any in its state, or else in its input."""
+    tasks = list(innermost.lineage())
+    for task in tasks:
+        state = task.read((*FILE_FIELDS, INPUT_FILES))
+        if files := files_in(state) or state.get(INPUT_FILES):
+            return files
+    for task in tasks:
+        given = fields_of(task.input) or {}
+        if files := files_in({name: given.get(name) for name in FILE_FIELDS if name not in task.channels}):
+            if task.checkpointer is not None:
+                _warn_once()
+            return files
+    return []
 
 
-@functools.lru_cache(maxsize=256)
-def _warn_once(name: str) -> None:
-    logger.warning("Guardrail %r covers files, but this graph's state has no job_attachments field.", name)
+@functools.cache
+def _warn_once() -> None:
+    logger.warning("This graph's state has no field for its files, so a resumed run would not check them.")

@@ -2,21 +2,21 @@
 
 import copy
 import operator
-from collections.abc import AsyncIterator, Iterator
-from typing import Annotated, Any, Final, TypedDict, cast
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Annotated, Any, Final, Self, TypedDict, cast
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.runnables.config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import StateSnapshot
+from langgraph.types import Command, Send, StateSnapshot
 
 from guardtrace.errors import ConfigError
+from guardtrace.guard import Guard
 from guardtrace.langgraph import quiet
-from guardtrace.langgraph.files import OUTER_FILES_KEY, files_in, state_files
 from guardtrace.langgraph.guarding import Guarding
 from guardtrace.langgraph.messages import after_last
 from guardtrace.langgraph.node import StepNode
@@ -24,6 +24,7 @@ from guardtrace.langgraph.state import check_state
 from guardtrace.langgraph.steps import HELD_RUN_KEY, STEP_NAMES, Builder, Graph, HeldRun, Step
 from guardtrace.langgraph.task import CHECKPOINTER_KEY, Task
 from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace.payload import fields_of
 
 _OUTCOME_KEY: Final = "__guardtrace_outcome"
 _VIEW_OPTIONS: Final = ("stream_mode", "print_mode", "output_keys", "subgraphs", "debug", "version")
@@ -33,15 +34,19 @@ class GuardedGraph(Graph):
     """Every way to run a graph ends in one of the first four methods."""
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        graph, input, config, options = drive(self._prepare(BLOCKING, input, config, options))
-        yield from graph.stream(input, config, **options)
+        with _HandOff() as leaving:
+            graph, input, config, options = drive(self._prepare(BLOCKING, input, config, options))
+            yield from graph.stream(input, config, **options)
+        drive(leaving.check(self.step.guards, BLOCKING))
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        graph, input, config, options = await self._prepare(AWAITING, input, config, options)
-        async for chunk in graph.astream(input, config, **options):
-            yield chunk
+        with _HandOff() as leaving:
+            graph, input, config, options = await self._prepare(AWAITING, input, config, options)
+            async for chunk in graph.astream(input, config, **options):
+                yield chunk
+        await leaving.check(self.step.guards, AWAITING)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         return drive(self._invoke(BLOCKING, input, config, options))
@@ -67,12 +72,18 @@ class GuardedGraph(Graph):
         self, io: Awaiting, input: Any, config: RunnableConfig | None, options: dict[str, Any]
     ) -> Any:
         plain = options.keys().isdisjoint(_VIEW_OPTIONS)
-        graph, input, config, options = await self._prepare(io, input, config, options)
-        if plain and config and graph is self.step.presenter:
-            output, interrupts = config["configurable"][_OUTCOME_KEY]
-            if not interrupts and not quiet.is_heard(config) and (interrupts is None or Task().id is None):
-                return output
-        return await io.call(graph, "invoke", input, config, **options)
+        with _HandOff() as leaving:
+            graph, input, config, options = await self._prepare(io, input, config, options)
+            if plain and config and graph is self.step.presenter:
+                output, interrupts = config["configurable"][_OUTCOME_KEY]
+                if (
+                    not interrupts
+                    and not quiet.is_heard(config)
+                    and (interrupts is None or Task().id is None)
+                ):
+                    return output
+            return await io.call(graph, "invoke", input, config, **options)
+        return await leaving.check(self.step.guards, io)
 
     async def _prepare(
         self, io: Awaiting, input: Any, config: RunnableConfig | None, options: dict[str, Any]
@@ -80,8 +91,6 @@ class GuardedGraph(Graph):
         """What to run for the caller: the graph itself, or after a held run, a presenter of its output."""
         graph: Graph = object.__new__(CompiledStateGraph)
         graph.__dict__ = self.__dict__
-        if files := files_in(input) or state_files(Task()):  # For this graph's own subgraphs too.
-            config = merge_configs(ensure_config(config), {"configurable": {OUTER_FILES_KEY: files}})
         presenter = self.step.presenter
         if presenter is None:
             return graph, input, config, options
@@ -103,24 +112,43 @@ class GuardedGraph(Graph):
         settings[HELD_RUN_KEY] = run
         saver = settings.get(CHECKPOINTER_KEY, self.checkpointer)
         if isinstance(saver, BaseCheckpointSaver) and self.checkpointer is not False:
-            settings[CHECKPOINTER_KEY] = _gated(saver, run)
+            if input is not None and not isinstance(input, Command):  # A resumed run must not stay paused.
+                settings[CHECKPOINTER_KEY] = _gated(saver, run)
             options["durability"] = options.get("durability") or "exit"
-        try:
-            with quiet.inheriting(config):
-                chunks = await io.call(
-                    graph, "invoke", input, config, stream_mode=["updates", "values"], **options
-                )
-        except ParentCommand as handoff:  # It leaves the graph without reaching the last step.
-            update, guarding = handoff.args[0].update, Guarding(run.guards, io)
-            if isinstance(update, dict) and await check_state(
-                guarding, "agent", "post", update, every_field=True
-            ):
-                raise ConfigError("an action cannot rewrite a hand-off to the parent graph") from None
-            raise
+        with quiet.inheriting(config):
+            chunks = await io.call(
+                graph, "invoke", input, config, stream_mode=["updates", "values"], **options
+            )
         updates = [chunk for mode, chunk in chunks if mode == "updates"]
         if pauses := [update["__interrupt__"] for update in updates if "__interrupt__" in update]:
             return {}, tuple(interrupt for pause in pauses for interrupt in pause)
         return dict(next((chunk for mode, chunk in reversed(chunks) if mode == "values"), {})), None
+
+
+class _HandOff:
+    """Catches a command to the parent graph, which leaves without reaching the last step."""
+
+    caught: ParentCommand | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        self.caught = error if isinstance(error, ParentCommand) else None
+        return self.caught is not None
+
+    async def check(self, guards: Sequence[Guard], io: Awaiting) -> None:
+        """Check what it carries, then let it go on. Outside the block, so that no error is chained to it."""
+        if self.caught is None:
+            return
+        command = self.caught.args[0]
+        targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+        guarding = Guarding(guards, io)
+        for carried in (command.update, *(target.arg for target in targets if isinstance(target, Send))):
+            fields = fields_of(carried) or {"value": carried}
+            if carried and await check_state(guarding, "agent", "post", fields, every_field=True):
+                raise ConfigError("an action cannot rewrite a hand-off to the parent graph")
+        raise self.caught
 
 
 def make_presenter(original: Graph) -> Graph:

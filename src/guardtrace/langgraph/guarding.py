@@ -10,13 +10,13 @@ from guardtrace.attachments import INLINE
 from guardtrace.enforcement import Site, enforce
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guard import Guard
-from guardtrace.langgraph.files import run_files, warn_if_files_cannot_arrive
+from guardtrace.langgraph.files import run_files
 from guardtrace.langgraph.journal import MISSING, Journal
 from guardtrace.langgraph.messages import Reading
 from guardtrace.langgraph.quiet import quietly
 from guardtrace.langgraph.scrub import scrub
 from guardtrace.langgraph.task import Task
-from guardtrace.loops import Awaiting
+from guardtrace.loops import BLOCKING, Awaiting
 from guardtrace.payload import Parts
 from guardtrace.verdict import Scope, Stage, Verdict
 
@@ -73,8 +73,6 @@ class Guarding:
             return data
         if self._files is None:
             self._files = run_files(self.task, self._state)
-            if not self._files and scope != "tool":
-                warn_if_files_cannot_arrive(self.task, guards)
         journal = await self._journal()
         files = [*self._files, *[INLINE] * inline]
         site = Site(self.io, scope, stage, files, input, tool, journal, self.act, self.verdicts)
@@ -82,7 +80,7 @@ class Guarding:
             return await enforce(guards, data, site, text)
         except GraphInterrupt:
             if journal:
-                await journal.save(self.task, self.io, self._results)
+                await journal.save(self.task, self._saver_io(), self._results)
             raise
         except GuardrailViolation:
             if source:
@@ -130,7 +128,12 @@ class Guarding:
         may_pause = any(guard.action.kind in ("escalate", "custom") for guard in self._guards)
         if not may_pause or self.task.checkpointer is None or self.task.scratchpad is None:
             return None
-        return await Journal.of(self.task, self.io)
+        if self.io is BLOCKING and self.task.on_graphs_loop() and hasattr(self.task.checkpointer, "loop"):
+            return None  # A sync call in an async node would wait for a checkpointer that needs this thread.
+        return await Journal.of(self.task, self._saver_io())
+
+    def _saver_io(self) -> Awaiting:
+        return self.io if self.task.on_graphs_loop() else BLOCKING
 
 
 def rewrite_fields(fields: dict[str, Any], new: Any) -> None:

@@ -76,7 +76,7 @@ class Journal:
             await _write(task, io, kind, key, value)
 
     async def _load(self, task: Task, io: Awaiting) -> None:
-        saved = await io.call(task.checkpointer, "get_tuple", task.checkpoints()[-1])
+        saved = await io.call(task.checkpointer, "get_tuple", task.checkpoint)
         own: dict[str, Any] = {}
         for task_id, channel, value in (saved and saved.pending_writes) or ():
             if channel == CHANNEL and task_id == _entry_id(task, value[0], value[1]):
@@ -99,7 +99,7 @@ class Journal:
 
 async def _write(task: Task, io: Awaiting, kind: str, key: str, value: Any) -> None:
     writes = [(CHANNEL, [kind, key, value])]
-    await io.call(task.checkpointer, "put_writes", task.checkpoints()[-1], writes, _entry_id(task, kind, key))
+    await io.call(task.checkpointer, "put_writes", task.checkpoint, writes, _entry_id(task, kind, key))
 
 
 def _entry_id(task: Task, kind: str, key: str) -> str:
@@ -110,7 +110,9 @@ def _entry_id(task: Task, kind: str, key: str) -> str:
 def _shown(question: Any) -> list[Any]:
     """The parts of a question that say what it is about, and that a checkpoint gives back unchanged."""
     fields = fields_of(question) or {}
-    return [fields.get(name) for name in ("title", "scope", "stage", "tool", "data")]
+    return [
+        fields.get(name) for name in ("title", "scope", "stage", "tool", "reason", "flagged_files", "data")
+    ]
 
 
 _journals: Final[weakref.WeakKeyDictionary[Any, Journal]] = weakref.WeakKeyDictionary()

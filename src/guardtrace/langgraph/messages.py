@@ -16,7 +16,7 @@ Path = tuple[str | int, ...]
 _TEXT_KEYS: Final = ("text", "thinking", "reasoning", "refusal")
 _SPOKEN_EXTRAS: Final = ("reasoning_content", "refusal")
 _CALL_BLOCKS: Final = ("tool_use", "tool_call", "function_call", "tool_call_chunk")
-_TEXT_BLOCK_KEYS: Final = (*_TEXT_KEYS, "type", "id", "cache_control")
+_BLOCK_METADATA: Final = ("type", "id", "cache_control", "mime_type", "mimeType")
 _LABEL_KEYS: Final = ("title", "context", "source")
 _MEDIA_TYPE: Final = re.compile(
     r"(input_)?(image|file|audio|video|document|media|text-plain)(_url|_generation_call)?"
@@ -26,6 +26,7 @@ _MEDIA_KEYS: Final = frozenset(
     | {"image_url", "video_url", "input_audio", "result"}
 )
 _UNTYPED_MEDIA_KEYS: Final = frozenset({"image", "document", "video", "inline_data"})
+_PAYLOAD_KEYS: Final = _MEDIA_KEYS | _UNTYPED_MEDIA_KEYS
 _COPIES: Final = ("tool_calls", "function_call", "parsed", "logprobs")
 """Where providers keep second copies of what a message says."""
 
@@ -58,9 +59,10 @@ class Reading:
         messages = list(self.messages)
         for (at, path), old, new in zip(self._paths, self.parts.values, values, strict=True):
             if new is not old and new != old:
-                messages[at] = rewrite(
-                    messages[at], path, to_text(new) if isinstance(old, str) else _fields(new)
+                value = (
+                    to_text(new) if isinstance(old, str) else _fields(new) if isinstance(old, dict) else new
                 )
+                messages[at] = rewrite(messages[at], path, value)
         return messages
 
     def values_in(self, rewritten: Sequence[BaseMessage]) -> list[Any]:
@@ -72,17 +74,10 @@ class Reading:
 
     def _pieces(self, message: BaseMessage, skip_calls: Container[str]) -> Iterator[tuple[Path, Any]]:
         calls = getattr(message, "tool_calls", ())
-        yield from self._content(message.content, ("content",), bool(calls))
-        if message.type == "tool" and isinstance(message.content, list):
-            # A tool's own records pass for text blocks if they have that type, whatever else they hold.
-            for at, block in enumerate(message.content):
-                if isinstance(block, dict) and isinstance(block.get("text"), str):
-                    extras = [
-                        key
-                        for key in block
-                        if key not in _TEXT_BLOCK_KEYS and isinstance(block[key], str | dict)
-                    ]
-                    yield from ((("content", at, key), block[key]) for key in extras)
+        if message.type == "tool":
+            yield from self._result(message.content, ("content",))
+        else:
+            yield from self._content(message.content, ("content",), bool(calls))
         if isinstance(message, AIMessage):
             for key in _SPOKEN_EXTRAS:
                 if text := message.additional_kwargs.get(key):
@@ -94,6 +89,27 @@ class Reading:
                 for at, call in enumerate(getattr(message, field)):
                     if call["args"] and call["name"] not in skip_calls:
                         yield (field, at, "args"), call["args"]
+
+    def _result(self, content: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+        """A tool's own records can pass for content blocks, so every key is judged but a file's payload."""
+        if isinstance(content, list):
+            for at, block in enumerate(content):
+                yield from self._result(block, (*path, at))
+        elif isinstance(content, dict):
+            is_media = _is_media(content)
+            self.inline += is_media
+            for key, value in content.items():
+                is_link = key == "url" and not str(value).startswith("data:")
+                if key == "content":
+                    yield from self._result(value, (*path, key))
+                elif (
+                    value
+                    and key not in _BLOCK_METADATA
+                    and not (is_media and key in _PAYLOAD_KEYS and not is_link)
+                ):
+                    yield (*path, key), value
+        elif content:
+            yield path, content
 
     def _content(self, content: Any, path: Path, has_calls: bool) -> Iterator[tuple[Path, Any]]:
         if isinstance(content, list):

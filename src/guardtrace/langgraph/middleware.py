@@ -6,7 +6,7 @@ import functools
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NotRequired, Self
+from typing import Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import ExtendedModelResponse
@@ -32,26 +32,24 @@ from guardtrace.verdict import Scope
 
 class _State(AgentState[Any]):
     job_attachments: NotRequired[Any]
+    inner_state: NotRequired[Any]
 
 
 class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
     """Applies guards at agent, LLM and tool scope. A guard with no `scopes` is at LLM scope.
 
-    Put it first in the list, so that it sees the agent's tools and the other middleware's results.
+    Put it first in the list, so that it sees the agent's tools and the replies that others wrap.
     """
 
     state_schema = _State
-
-    def __new__(cls, *guards: Guard | Sequence[Guard], client: GuardrailClient | None = None) -> Self:
-        # `create_agent` adds a step for each hook that a class has, so not every instance gets this one.
-        needs_entry = any(guard.scopes and guard.applies("agent", "pre") for guard in guards_of(guards, None))
-        return super().__new__(type(cls.__name__, (_Entry, cls), {}) if needs_entry else cls)
 
     def __init__(self, *guards: Guard | Sequence[Guard], client: GuardrailClient | None = None) -> None:
         super().__init__()
         self.guards = guards_of(guards, client)
         for guard in self.guards:
             guard.scopes = guard.scopes or frozenset({"llm"})
+        if any(guard.applies("agent", "pre") for guard in self.guards):
+            self.__class__ = _with_entry_check(type(self))
         self._models = _Models()
         self._named_tools = {tool: guard for guard in self.guards for tool in guard.tools or ()}
 
@@ -142,14 +140,22 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             )
 
 
-class _Entry:
-    guards: Sequence[Guard]
+def _with_entry_check(base: Any) -> Any:
+    """`create_agent` adds a step for each hook that a class has, so only those who need this one get it."""
 
-    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return drive(check_state(Guarding(self.guards, BLOCKING, state), "agent", "pre", state)) or None
+    async def enter(
+        io: Awaiting, self: GuardrailMiddleware, state: Any, runtime: Any
+    ) -> dict[str, Any] | None:
+        update = await check_state(Guarding(self.guards, io, state), "agent", "pre", state)
+        return {**(await io.call(base, "before_agent", self, state, runtime) or {}), **update} or None
 
-    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await check_state(Guarding(self.guards, AWAITING, state), "agent", "pre", state) or None
+    def before_agent(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return drive(enter(BLOCKING, self, state, runtime))
+
+    async def abefore_agent(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await enter(AWAITING, self, state, runtime)
+
+    return type(base.__name__, (base,), {"before_agent": before_agent, "abefore_agent": abefore_agent})
 
 
 class _Reply(Exchange):

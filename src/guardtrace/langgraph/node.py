@@ -8,7 +8,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command
 
 from guardtrace.attachments import entries_of
-from guardtrace.client import SCOPES, STAGES, GuardrailClient, one_of
+from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
 from guardtrace.guard import Guard
 from guardtrace.langgraph.guarding import Guarding, guards_of
@@ -17,6 +17,7 @@ from guardtrace.langgraph.state import VERDICTS_FIELD, check_state
 from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.payload import fields_of
 from guardtrace.verdict import Scope, Stage
+from guardtrace.words import SCOPES, STAGES, one_of
 
 Source = str | Callable[[Any], Any]
 

@@ -1,19 +1,19 @@
 """Takes blocked messages out of a thread, so that the next turn passes and the model never sees them.
 
-A node that raises writes nothing, so the messages are replaced where they lie: in the running graph, whose
-node may catch the violation, and in the checkpoint that it started from.
+A node that raises writes nothing, so the messages are replaced where they lie: in each running graph, whose
+node may catch the violation, and in the checkpoint that its step started from.
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Final
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
 
 from guardtrace.langgraph.task import NO_TASK_ID, Task
-from guardtrace.loops import Awaiting
+from guardtrace.loops import AWAITING, BLOCKING, Awaiting
+from guardtrace.telemetry.recorder import logger
 
 PLACEHOLDER: Final = "[Removed by a guardrail.]"
 _WAITS: Final = (0.002, 0.01, 0.05, 0.2, 1.0)
@@ -26,26 +26,46 @@ def placeholders(blocked: Iterable[BaseMessage], history: Sequence[Any]) -> list
     return [_placeholder(message, answered) for message in blocked]
 
 
-async def scrub(task: Task, io: Awaiting, blocked: Sequence[BaseMessage]) -> None:
-    history: Any = task.read(["messages"]).get("messages")
-    clean = _without(blocked, history)
-    is_delta = isinstance(task.channels.get("messages"), DeltaChannel)
-    if clean and not is_delta:
-        task.channels["messages"].update([task.replacement("messages", clean)])
-    if task.checkpointer is None:
-        return
-    if clean and is_delta:  # Its checkpoints hold no list to change.
-        await _leave_update(task, io, placeholders([each for each in blocked if each in history], history))
-    for checkpoint in task.checkpoints():
-        await _rewrite_checkpoint(task, io, checkpoint, blocked)
+async def scrub(innermost: Task, io: Awaiting, blocked: Sequence[BaseMessage]) -> None:
+    for task in innermost.lineage():
+        history: Any = task.read(["messages"]).get("messages")
+        if not (clean := _without(blocked, history)):
+            continue
+        if isinstance(task.channels["messages"], DeltaChannel):  # Its checkpoints hold no list to change.
+            changed = [now for now, was in zip(clean, history, strict=True) if now is not was]
+            await _store(task, io, _leave_update, changed)
+        else:
+            task.channels["messages"].update([task.replacement("messages", clean)])
+            await _store(task, io, _rewrite_checkpoint, blocked)
 
 
 async def withdraw(task: Task, io: Awaiting, caller: AIMessage) -> None:
     """Replace the message that asked for a blocked tool call, if the run leaves it unanswered."""
-    if task.checkpointer is not None and task.merges_messages_by_id():
+    if task.merges_messages_by_id():
         tools = ", ".join(dict.fromkeys(call["name"] for call in caller.tool_calls))
         note = f"[A guardrail stopped this step, which called {tools}. A call may have run.]"
-        await _leave_update(task, io, [AIMessage(note, id=caller.id)])
+        await _store(task, io, _leave_update, [AIMessage(note, id=caller.id)])
+
+
+async def _store(
+    task: Task, io: Awaiting, change: Callable[..., Awaitable[None]], messages: Sequence[BaseMessage]
+) -> None:
+    async def attempt(io: Awaiting) -> None:
+        try:
+            await change(task, io, messages)
+        except Exception as error:  # The violation is what the caller must get.
+            logger.error(
+                "Blocked messages stay in the thread: its checkpointer raised %s.", type(error).__name__
+            )
+
+    if task.checkpointer is None:
+        return
+    if not task.on_graphs_loop():
+        await attempt(BLOCKING)
+    elif io is AWAITING:
+        await attempt(io)
+    else:  # A sync call in an async node cannot wait for the loop that it is holding.
+        task.submit(attempt, AWAITING)
 
 
 def _placeholder(message: BaseMessage, answered: set[str | None]) -> BaseMessage:
@@ -70,13 +90,11 @@ def _without(blocked: Sequence[BaseMessage], history: Any) -> list[Any] | None:
 async def _leave_update(task: Task, io: Awaiting, messages: list[BaseMessage]) -> None:
     """LangGraph applies this when a run next starts from the current checkpoint."""
     writes = [("messages", messages)]
-    await io.call(task.checkpointer, "put_writes", task.checkpoints()[-1], writes, NO_TASK_ID)
+    await io.call(task.checkpointer, "put_writes", task.checkpoint, writes, NO_TASK_ID)
 
 
-async def _rewrite_checkpoint(
-    task: Task, io: Awaiting, where: RunnableConfig, blocked: Sequence[BaseMessage]
-) -> None:
-    saver = task.checkpointer
+async def _rewrite_checkpoint(task: Task, io: Awaiting, blocked: Sequence[BaseMessage]) -> None:
+    saver, where = task.checkpointer, task.checkpoint
     assert saver is not None
     start = {"configurable": {**where["configurable"], "checkpoint_id": None}}
     saved = await io.call(saver, "get_tuple", where)

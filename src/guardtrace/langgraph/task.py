@@ -4,7 +4,8 @@ LangGraph has no public way to read a task's state, checkpointer or resume value
 are used, here and in `quiet`. The contract tests pin what is relied on.
 """
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from langchain_core.runnables import RunnableConfig
@@ -33,13 +34,40 @@ class Task:
 
     __slots__ = ("settings",)
 
-    def __init__(self) -> None:
-        config = var_child_runnable_config.get()
+    def __init__(self, config: RunnableConfig | None = None) -> None:
+        config = config or var_child_runnable_config.get()
         self.settings: dict[str, Any] = config.get("configurable", {}) if config else {}
 
     @property
     def id(self) -> str | None:
         return self.settings.get(keys.CONFIG_KEY_TASK_ID)
+
+    @property
+    def _run(self) -> Any:
+        """LangGraph's own object for the run of the graph that this task is a step of."""
+        call = self.settings.get(keys.CONFIG_KEY_CALL)
+        return call.keywords["schedule_task"].__self__ if call else None
+
+    @property
+    def input(self) -> Any:
+        """What the graph was given, before it dropped what its state has no field for."""
+        return self._run.input
+
+    def lineage(self) -> Iterator["Task"]:
+        """This task, then the task of each enclosing graph."""
+        task = self
+        while run := task._run:
+            yield task
+            task = Task(run.config)
+
+    def on_graphs_loop(self) -> bool:
+        """Whether the graph runs async, on this thread. Elsewhere its checkpointer is called sync."""
+        loop = self.settings[keys.CONFIG_KEY_CALL].keywords.get("loop")
+        return loop is not None and loop is asyncio._get_running_loop()
+
+    def submit(self, work: Callable[..., Awaitable[None]], *args: Any) -> None:
+        """Have an async graph do some work before its run ends."""
+        self._run.submit(work, *args)
 
     @property
     def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
@@ -63,13 +91,14 @@ class Task:
         reader = self.settings.get(keys.CONFIG_KEY_READ)
         return reader.args[1] if reader else {}
 
-    def checkpoints(self) -> list[RunnableConfig]:
-        """The current checkpoint of each graph around this task, the innermost last."""
+    @property
+    def checkpoint(self) -> RunnableConfig:
+        """Where the checkpoint that this task started from is stored."""
+        *_, (namespace, checkpoint) = self.settings[keys.CONFIG_KEY_CHECKPOINT_MAP].items()
         thread = self.settings.get("thread_id")
-        return [
-            {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}}
-            for namespace, checkpoint in self.settings.get(keys.CONFIG_KEY_CHECKPOINT_MAP, {}).items()
-        ]
+        return {
+            "configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}
+        }
 
     def read(self, names: Sequence[str]) -> dict[str, Any]:
         """Those of the named state fields that have a value."""

@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 from guardtrace.errors import ErrorKind
 from guardtrace.verdict import Fallback, FileResult, Scope, Stage
 
+AppliesTo = Literal["prompts", "files", "both"]
+ScopeSource = Literal["explicit", "absent", "unrecognized"]
+Gate = Literal["open", "prompts_only", "tool_scope"]
 Outcome = Literal["passed", "violated", "error", "skipped", "cancelled"]
 ActionKind = Literal["block", "log", "escalate", "filter", "custom"]
 
@@ -16,9 +19,9 @@ class Subject(NamedTuple):
     validator: str
     scope: Scope
     stage: Stage
-    applies_to: Literal["prompts", "files", "both"]
-    applies_to_source: Literal["explicit", "absent", "unrecognized"]
-    gate: Literal["open", "prompts_only", "tool_scope"]
+    applies_to: AppliesTo
+    applies_to_source: ScopeSource
+    gate: Gate
 
 
 class Findings(NamedTuple):

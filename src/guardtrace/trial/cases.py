@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
 
-from guardtrace.client import SCOPES, STAGES
 from guardtrace.errors import ConfigError
 from guardtrace.policy.document import Node, bare, parse, read_file
 from guardtrace.trial.files import Attacher
 from guardtrace.trial.sample import Place, Sample, as_text, decoded
+from guardtrace.words import SCOPES, STAGES
 
 MAX_MEGABYTES: Final = 40
 MAX_CASES: Final = 10_000

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from guardtrace.client import SCOPES, GuardrailClient
+from guardtrace.client import GuardrailClient
 from guardtrace.errors import GuardrailError
 from guardtrace.guard import Guard
 from guardtrace.trial.cases import Case
 from guardtrace.trial.sample import Sample
 from guardtrace.verdict import Scope, Stage, Verdict
+from guardtrace.words import SCOPES
 
 Outcome = Literal["error", "violated", "degraded", "passed"]
 _WORST_FIRST: Final[tuple[Outcome, ...]] = ("error", "violated", "degraded", "passed")
