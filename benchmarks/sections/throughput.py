@@ -51,6 +51,8 @@ def _headline(bench: Bench, contenders: Mapping[str, Contender]) -> Iterator[Res
         claim = f"{callers} at once, {shape}: throughput"
         yield Target(f"{claim} over the node path's", rate[OURS] / rate[NODE_PATH], "at least", 25)
         yield Target(f"{claim} over a reused service's", rate[OURS] / rate[REUSED], "at least", 3)
+        best = max(rate[name] for name in (REUSED, FEWER, PER_THREAD))
+        yield Target(f"{claim} over the best-tuned uipath-platform's", rate[OURS] / best, "at least", 3)
         yield Target(f"{claim} as a share of aiohttp's", 100 * rate[OURS] / rate[FLOOR], "at least", 70, "%")
 
 
