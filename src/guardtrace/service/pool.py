@@ -12,6 +12,7 @@ from typing import Final
 import aiohttp
 
 from guardtrace.loops import after_fork
+from guardtrace.service.eager import REQUEST_CLASS
 from guardtrace.service.settings import Endpoint
 from guardtrace.service.wire import Failure, Response
 
@@ -78,6 +79,7 @@ class Pool:
         _release(self._sessions, only_closed_loops=True)
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=self._max_connections),
+            request_class=REQUEST_CLASS,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),  # The evaluation's deadline is the only one.
         )
