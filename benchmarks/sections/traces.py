@@ -15,7 +15,7 @@ _UNITS = {"seconds": "s", "peak_mb": "peak MB"}
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    sizes = bench.pick((10_000, 100_000), quick=(100, 1000))
+    sizes = bench.pick((100_000, 1_000_000), quick=(100, 1000))
     # A command's peak memory counts that of the process which started it, so a small one has to.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as small:
         figures = dict(zip(sizes, small.map(traces.measure, sizes), strict=True))
@@ -37,3 +37,6 @@ def run(bench: Bench) -> Iterator[Result]:
     for cost, suffix in (("Time", "seconds"), ("Memory", "peak_mb")):
         worst = max(steepest({n: figures[n][f"{key}.{suffix}"] for n in sizes}) for key in runs.values())
         yield Target(f"{cost} for ten times the spans, at worst", worst, "at most", ABOUT_TEN)
+    for cost, suffix, bound, unit in (("Time", "seconds", 30, " s"), ("Memory", "peak_mb", 300, " MB")):
+        worst = max(figures[sizes[-1]][f"{key}.{suffix}"] for key in runs.values())
+        yield Target(f"{cost} to read {sizes[-1]:,} spans, at worst", worst, "at most", bound, unit)
