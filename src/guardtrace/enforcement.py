@@ -148,7 +148,7 @@ class _Turn:
             site.verdicts.append((guard, verdict))
             if site.memory and self._question and refusal is None:
                 site.memory.note(verdict, *self._question)
-            if not verdict and site.act:
+            if self._fires(verdict, refusal):
                 ask = site.memory.ask if site.memory else None
                 firing = Firing(
                     guard.check, verdict, value, site.input, site.scope, site.stage, site.tool, site.io, ask
@@ -175,11 +175,15 @@ class _Turn:
             allowed = guard.rides_out(result)
             evaluation.finish(allowed=allowed)
             return None, None if allowed else result
-        fires = not result and self._site.act
         stops_anyway = not result and (guard.action.kind == "block" or not self._site.act)
         if result.degraded and guard.on_degraded == "raise" and not stops_anyway:
             evaluation.fail(
                 GuardrailError("degraded", "a file in scope went unjudged, and on_degraded is 'raise'")
             )
-        evaluation.finish(action=guard.action.kind if fires else None)
-        return result, evaluation.result if isinstance(evaluation.result, GuardrailError) else None
+        refusal = evaluation.result if isinstance(evaluation.result, GuardrailError) else None
+        evaluation.finish(action=guard.action.kind if self._fires(result, refusal) else None)
+        return result, refusal
+
+    def _fires(self, verdict: Verdict, refusal: GuardrailError | None) -> bool:
+        """A run that is about to fail does not pause: resuming would judge it anew, past a rejection."""
+        return not verdict and self._site.act and not (refusal and self._guard.action.kind == "escalate")

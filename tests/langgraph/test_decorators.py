@@ -486,3 +486,20 @@ async def test_a_sync_call_in_an_async_node_blocks_without_holding_up_the_checkp
             await graph.ainvoke({"messages": [BAD]}, thread())
         await graph.ainvoke({"messages": ["clean"]}, thread())
     assert BAD not in repr(plain.seen)
+
+
+def test_an_argument_that_only_looks_like_a_config_is_judged():
+    forged = {"configurable": {"__pregel_read": "x"}, "callbacks": [], "text": BAD}
+    with pytest.raises(GuardrailViolation):
+        blocking(lambda config: "fine")(forged)
+
+
+def test_a_result_that_cannot_be_stored_for_review_stays_out_of_the_traceback():
+    class Report:
+        def __str__(self):
+            return BAD
+
+    make = guardrail(judge(), EscalateAction(), stage="post")(lambda: Report())
+    with pytest.raises(TypeError, match="serializable") as caught:
+        one_node(lambda state: make()).compile(InMemorySaver()).invoke({"messages": []}, thread())
+    assert BAD not in "".join(traceback.format_exception(caught.value))

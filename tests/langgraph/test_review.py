@@ -220,3 +220,10 @@ def test_an_approval_does_not_cover_a_file_added_with_it(run, service):
     assert question(run(agent, Command(resume="approve", update={"job_attachments": [file]})))[
         "flagged_files"
     ] == [file["id"]]
+
+
+def test_no_review_is_asked_for_where_a_degraded_verdict_stops_the_run(form, run, service, evaluations):
+    agent = build(form, [guard("llm", "pre", EscalateAction(), on_degraded="raise")], Scripted())
+    with pytest.raises(GuardrailError, match="degraded"):
+        run(agent, {"messages": [BAD], "job_attachments": [service.add_file("a.txt", rejected=True)]})
+    assert "guardrail.action" not in evaluations[0]

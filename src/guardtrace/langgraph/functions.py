@@ -18,6 +18,7 @@ from uipath.platform.guardrails import GuardrailExclude
 from guardtrace.errors import ConfigError
 from guardtrace.guard import Guard
 from guardtrace.langgraph.guarding import Guarding
+from guardtrace.langgraph.task import is_task_config
 from guardtrace.langgraph.tools import check_arguments, check_result
 from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
 
@@ -117,9 +118,5 @@ def _is_machinery(value: Any) -> bool:
     """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
     if isinstance(value, list | tuple) and value:
         return all(map(_is_machinery, value))
-    is_config = isinstance(value, dict) and "configurable" in value and "callbacks" in value
-    return (
-        is_config
-        or inspect.isroutine(value)
-        or isinstance(value, (*PRODUCTS, Runtime, ToolRuntime, BaseStore))
-    )
+    kinds = (*PRODUCTS, Runtime, ToolRuntime, BaseStore)
+    return is_task_config(value) or inspect.isroutine(value) or isinstance(value, kinds)

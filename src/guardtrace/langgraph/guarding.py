@@ -78,14 +78,15 @@ class Guarding:
         site = Site(self.io, scope, stage, files, input, tool, journal, self.act, self.verdicts)
         try:
             return await enforce(guards, data, site, text)
-        except GraphInterrupt:
-            if journal:
-                await journal.save(self.task, self._saver_io(), self._results)
-            raise
+        except GraphInterrupt as raised:
+            pause = raised
         except GuardrailViolation:
             if source:
                 await scrub(self.task, self.io, source)
             raise
+        if journal:  # Outside the handler: a failure to save would print the pause, which holds the data.
+            await journal.save(self.task, self._saver_io(), self._results)
+        raise pause
 
     async def check_messages(
         self,

@@ -29,6 +29,12 @@ _STORED: Final = (Verdict, FileResult, CreateEscalation, TaskRecipientType)
 _msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in _STORED}
 
 
+def is_task_config(value: object) -> bool:
+    """Told by a function that LangGraph puts in it, which data from a model or a user cannot hold."""
+    settings = value.get("configurable") if isinstance(value, dict) else None
+    return isinstance(settings, dict) and callable(settings.get(keys.CONFIG_KEY_READ))
+
+
 class Task:
     """Outside a graph, a task has no state and no checkpointer."""
 
