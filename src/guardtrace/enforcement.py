@@ -56,7 +56,7 @@ async def enforce(guards: Sequence[Guard], value: Any, site: Site, text: str | N
                 await turn.begin(next(positions), at_once=len(turns) > 1)
             for turn in turns:
                 value = await turn.settle()
-                if not site.act and any(guard.holds and not verdict for guard, verdict in site.verdicts):
+                if not site.act and must_stop(site.verdicts):
                     return value
         finally:
             for turn in turns:
@@ -64,6 +64,11 @@ async def enforce(guards: Sequence[Guard], value: Any, site: Site, text: str | N
         if value is not data.value:
             data = Data(value, site.input, site.stage)
     return value
+
+
+def must_stop(verdicts: Sequence[tuple[Guard, Verdict]]) -> bool:
+    """Whether a guard that does more than log has found a violation."""
+    return any(guard.holds and not verdict for guard, verdict in verdicts)
 
 
 def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
@@ -112,7 +117,7 @@ class _Turn:
         if picks_files or site.memory or at_once:
             with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
                 text = await self._data.text(site.io)
-        if picks_files:
+        if picks_files and attachments:
             attachments = await site.io.offload(mentioned, attachments, text or "")
         if site.memory and text is not None:
             self._question = (site.scope, site.stage, site.tool, position, guard.check.name, site.input, text)

@@ -1,5 +1,6 @@
 """What is checked around one call of a model, and what the caller then gets."""
 
+import functools
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
@@ -10,7 +11,7 @@ from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
 from guardtrace.langgraph.guarding import Guarding
 from guardtrace.langgraph.messages import Reading, unseen_from
-from guardtrace.payload import digest
+from guardtrace.payload import Parts, digest
 
 NOTE_KEY: Final = "guardtrace"
 """A decorated model keeps no state, so it leaves a note in a reply's `response_metadata`.
@@ -31,6 +32,11 @@ class Exchange:
     @property
     def holds(self) -> bool:
         return self.guarding.holds("llm")
+
+    @functools.cached_property
+    def input(self) -> Parts:
+        """What was new in the prompt, for use once `before` has run."""
+        return Reading(self.prompt).parts
 
     async def before(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         at = unseen_from(messages)
@@ -56,7 +62,7 @@ class Exchange:
     async def after(self, replies: list[BaseMessage]) -> list[BaseMessage]:
         if not self.guarding.at("llm", "post"):
             return replies
-        return await self.guarding.check_messages("llm", "post", replies, input=Reading(self.prompt).parts)
+        return await self.guarding.check_messages("llm", "post", replies, input=self.input)
 
     def stamp(self, reply: BaseMessage) -> BaseMessage:
         if not self._note:
@@ -75,7 +81,7 @@ class Exchange:
             made.append(await call(messages))
             return [generation.message for generation in made[0].generations]
 
-        raw = await self.guarding.produce(replies, self.holds, "model", self.identity())
+        raw = await self.guarding.produce(replies, self.holds, "model", self.input)
         checked = await self.after(raw)
         # A generation's info, such as log probabilities, holds the text from before a rewrite.
         same = made and all(now is was for now, was in zip(checked, raw, strict=True))
@@ -95,7 +101,7 @@ class Exchange:
             chunks.extend(await call())
             return merged(chunks)
 
-        raw = await self.guarding.produce(replies, True, "model", self.identity())
+        raw = await self.guarding.produce(replies, True, "model", self.input)
         checked = await self.after(raw)
         unchanged = chunks and checked[0] is raw[0]
         return chunks if unchanged else [as_chunk(reply) for reply in checked]
@@ -106,9 +112,6 @@ class Exchange:
             chunk = chunk.model_copy(update={"message": self.stamp(chunk.message)})
             self._note = {}
         return chunk
-
-    def identity(self) -> object:
-        return Reading(self.prompt).parts if self.holds else None
 
 
 def _note_of(message: BaseMessage) -> dict[str, Any]:

@@ -182,7 +182,7 @@ class _Reply(Exchange):
             replies = await super().after(replies)
             # A call of anything but a real tool is the agent's structured answer.
             self._checked = await self.guarding.check_messages(
-                "agent", "post", replies, input=Reading(self.prompt).parts, skip_calls=self._tools
+                "agent", "post", replies, input=self.input, skip_calls=self._tools
             )
         except (GuardrailViolation, GuardrailError) as refusal:
             self._refusal = refusal

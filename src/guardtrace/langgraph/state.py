@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from guardtrace.enforcement import must_stop
 from guardtrace.langgraph.files import FILE_FIELDS
 from guardtrace.langgraph.guarding import Guarding, rewrite_fields
 from guardtrace.langgraph.messages import Reading, after_last, as_message, rewrite, unseen_from
@@ -71,7 +72,7 @@ async def _check_history(
         checked = await guarding.check_messages(
             scope, stage, messages, input=prompt, skip_calls=skip, fields=fields
         )
-    if not guarding.act and any(guard.holds and not verdict for guard, verdict in guarding.verdicts):
+    if not guarding.act and must_stop(guarding.verdicts):
         checked = placeholders(messages, history)
     changed = {at: now for at, now, was in zip(places, checked, messages, strict=True) if now is not was}
     return _messages_update(guarding, history, changed)
