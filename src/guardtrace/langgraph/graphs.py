@@ -35,6 +35,8 @@ def guard_graph(graph: Graph, guards: Sequence[Guard]) -> Graph:
         for source in graph.nodes:  # From every node, since a run may enter at any of them.
             guarded.attach_edge(source, STEP_NAMES["post"])
     start.writers.insert(0, EntryWriter())
+    # UiPath's runtime, for one, compiles a graph's builder again with a checkpointer of its own.
+    guarded.builder = guard_builder(graph.builder, lambda again: guard_graph(again, guards))
     return guarded.validate()
 
 
@@ -43,9 +45,13 @@ def guard_builder(builder: Builder, guard: Callable[[Graph], Graph]) -> Builder:
     base = type(builder)
 
     def compile(self: Builder, *args: Any, **kwargs: Any) -> Graph:
-        return guard(base.compile(self, *args, **kwargs))
+        return guard(_copy_as(base, self).compile(*args, **kwargs))
 
-    copied: Builder = object.__new__(type(base.__name__, (base,), {"compile": compile}))
+    return _copy_as(type(base.__name__, (base,), {"compile": compile}), builder)
+
+
+def _copy_as(kind: type[Builder], builder: Builder) -> Builder:
+    copied = object.__new__(kind)
     vars(copied).update(_fresh(vars(builder)))
     return copied
 
