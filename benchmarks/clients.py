@@ -17,7 +17,7 @@ from uipath_langchain.agent.react.types import AgentGuardrailsGraphState, InnerA
 from benchmarks.contender import Contender, awaiting, require
 from benchmarks.inputs import Case
 from guardtrace import Guard, GuardrailClient, llm_judge
-from guardtrace.attachments import BATCH_SIZE
+from guardtrace._core.files import BATCH_SIZE
 from guardtrace.langgraph import guardrail_node
 
 RULE, MODEL = "No salary data.", "gpt-4o-2024-08-06"

@@ -45,4 +45,4 @@ def evaluations(service, guardrail_evaluations):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("guardtrace.service.api._FIRST_BACKOFF_SECONDS", 0.002)
+    monkeypatch.setattr("guardtrace._uipath.service._FIRST_BACKOFF_SECONDS", 0.002)

@@ -110,7 +110,7 @@ async def test_a_stopped_service_is_unreachable_and_a_restarted_one_works(servic
 
 
 async def test_an_endless_reply_is_cut_off(service, client, monkeypatch):
-    monkeypatch.setattr("guardtrace.service.pool.MAX_REPLY_BYTES", 1000)
+    monkeypatch.setattr("guardtrace._uipath.pool.MAX_REPLY_BYTES", 1000)
     service.inject(Fault(body={"result": "PASSED", "details": "x" * 2000}))
     with pytest.raises(GuardrailError, match="too long"):
         await client.evaluate(judge(), "hi")

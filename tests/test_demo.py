@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from guardtrace import demo
-from guardtrace.demo import Scenario, run_demo
+from guardtrace.cli.demo.command import Scenario, run_demo
 from guardtrace.sandbox import Sandbox
 
 CLEAN = Scenario("Only", {"a.txt": "Hello."})

@@ -12,7 +12,7 @@ import grpc
 import pytest
 
 from guardtrace import doctor
-from guardtrace.doctor import Finding, examine
+from guardtrace.cli.doctor.command import Finding, examine
 from guardtrace.sandbox import Fault, Sandbox
 
 

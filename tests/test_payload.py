@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, computed_field
 
 from guardtrace import GuardrailError
-from guardtrace.payload import MAX_CHARACTERS, to_text, to_text_quickly
+from guardtrace._core.payload import MAX_CHARACTERS, to_text, to_text_quickly
 from tests.support import BAD, inputs, judge
 
 

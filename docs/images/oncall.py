@@ -9,13 +9,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
-from guardtrace.demo import run_demo
-from guardtrace.oncall.explain import explain_trace
-from guardtrace.oncall.explain_view import print_explanation
-from guardtrace.oncall.fallbacks import find_fallbacks
-from guardtrace.oncall.fallbacks_view import print_report
-from guardtrace.oncall.files import Files
-from guardtrace.oncall.window import Window
+from guardtrace.cli.demo.command import run_demo
+from guardtrace.cli.oncall.explain import explain_trace
+from guardtrace.cli.oncall.explain_view import print_explanation
+from guardtrace.cli.oncall.fallbacks import find_fallbacks
+from guardtrace.cli.oncall.fallbacks_view import print_report
+from guardtrace.cli.oncall.files import Files
+from guardtrace.cli.window import Window
 
 PICTURE = Path(__file__).resolve().with_suffix(".svg")
 

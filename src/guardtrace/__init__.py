@@ -15,7 +15,6 @@ if TYPE_CHECKING:
         PIIDetectionEntityType,
     )
 
-    from guardtrace.actions import BlockAction, FilterAction, LogAction
     from guardtrace.checks import (
         Check,
         byo,
@@ -29,8 +28,9 @@ if TYPE_CHECKING:
     )
     from guardtrace.client import GuardrailClient
     from guardtrace.errors import GuardrailError, GuardrailViolation
-    from guardtrace.escalation import EscalateAction
-    from guardtrace.guard import Guard
+    from guardtrace.guards.actions import BlockAction, FilterAction, LogAction
+    from guardtrace.guards.escalation import EscalateAction
+    from guardtrace.guards.guard import Guard
     from guardtrace.policy import load_policy
     from guardtrace.telemetry.setup import setup_telemetry
     from guardtrace.verdict import FileResult, Verdict
@@ -65,7 +65,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "guardtrace.actions": ("BlockAction", "FilterAction", "LogAction"),
+    "guardtrace.guards.actions": ("BlockAction", "FilterAction", "LogAction"),
     "guardtrace.checks": (
         "Check",
         "byo",
@@ -79,8 +79,8 @@ _HOMES = {
     ),
     "guardtrace.client": ("GuardrailClient",),
     "guardtrace.errors": ("GuardrailError", "GuardrailViolation"),
-    "guardtrace.escalation": ("EscalateAction",),
-    "guardtrace.guard": ("Guard",),
+    "guardtrace.guards.escalation": ("EscalateAction",),
+    "guardtrace.guards.guard": ("Guard",),
     "guardtrace.policy": ("load_policy",),
     "guardtrace.telemetry.setup": ("setup_telemetry",),
     "guardtrace.verdict": ("FileResult", "Verdict"),

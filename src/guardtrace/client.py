@@ -6,15 +6,15 @@ from typing import Any, Self
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace._core.evaluator import Data, Evaluator
+from guardtrace._core.words import SCOPES, STAGES, one_of
+from guardtrace._uipath.service import Service
+from guardtrace._uipath.settings import load_settings
 from guardtrace.checks import AnyCheck, LocalCheck, as_check
 from guardtrace.errors import ConfigError
-from guardtrace.evaluator import Data, Evaluator
-from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
-from guardtrace.service.api import Service
-from guardtrace.service.settings import load_settings
 from guardtrace.telemetry.recorder import Recorder
 from guardtrace.verdict import Verdict
-from guardtrace.words import SCOPES, STAGES, one_of
 
 
 class GuardrailClient:

@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 
 from guardtrace import GuardrailClient
 from guardtrace.cli import app
+from guardtrace.cli.check import cases as case_files
+from guardtrace.cli.check.files import Attacher
+from guardtrace.cli.check.sample import Place
 from guardtrace.errors import ConfigError
 from guardtrace.sandbox import Fault
-from guardtrace.trial import cases as case_files
-from guardtrace.trial.files import Attacher
-from guardtrace.trial.sample import Place
 from tests.policies import EXAMPLES, builtin, custom, parameter, rule, saved
 from tests.sandbox.fake_model import FakeModel, judgement
 from tests.support import BAD, inputs

@@ -10,7 +10,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from guardtrace.cli.oncall import explain, fallbacks
+from guardtrace.cli.oncall.arguments import explain, fallbacks
 from guardtrace.telemetry import names
 from tests.oncall.fake_jaeger import running_jaeger
 from tests.oncall.traces import FILE_ID, NOON, SECOND, RawSpan, evaluation, failed, fell_back, line, saved

@@ -3,11 +3,11 @@ from typing import get_args
 
 import pytest
 
+from guardtrace.cli.oncall.causes import Cause
+from guardtrace.cli.oncall.diagnosis import notes
+from guardtrace.cli.oncall.explain import Explanation, explain_trace
+from guardtrace.cli.oncall.spans import OncallError, parse_trace_id
 from guardtrace.errors import ErrorKind
-from guardtrace.oncall.causes import Cause
-from guardtrace.oncall.diagnosis import notes
-from guardtrace.oncall.explain import Explanation, explain_trace
-from guardtrace.oncall.spans import OncallError, parse_trace_id
 from guardtrace.telemetry import names
 from tests.oncall.traces import NOON, SECOND, RawSpan, evaluation, failed, fell_back, line, read
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from guardtrace.oncall.causes import Cause
-from guardtrace.oncall.fallbacks import Report, find_fallbacks
-from guardtrace.oncall.files import Files
-from guardtrace.oncall.window import Window
+from guardtrace.cli.oncall.causes import Cause
+from guardtrace.cli.oncall.fallbacks import Report, find_fallbacks
+from guardtrace.cli.oncall.files import Files
+from guardtrace.cli.window import Window
 from guardtrace.telemetry import names
 from tests.oncall.traces import (
     FILE_ID,

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from guardtrace.oncall.files import Files
-from guardtrace.oncall.spans import OncallError, Span
-from guardtrace.oncall.window import Window
+from guardtrace.cli.oncall.files import Files
+from guardtrace.cli.oncall.spans import OncallError, Span
+from guardtrace.cli.window import Window
 from tests.oncall.traces import evaluation, line, saved, span
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from guardtrace.oncall.causes import Cause
-from guardtrace.oncall.explain import explain_trace
+from guardtrace.cli.oncall.causes import Cause
+from guardtrace.cli.oncall.explain import explain_trace
 from guardtrace.telemetry import names
 from tests.oncall.traces import read
 

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from guardtrace.oncall.explain import explain_trace
-from guardtrace.oncall.explain_view import print_explanation
-from guardtrace.oncall.fallbacks import find_fallbacks
-from guardtrace.oncall.fallbacks_view import print_report
-from guardtrace.oncall.spans import Span
-from guardtrace.oncall.window import Window
+from guardtrace.cli.oncall.explain import explain_trace
+from guardtrace.cli.oncall.explain_view import print_explanation
+from guardtrace.cli.oncall.fallbacks import find_fallbacks
+from guardtrace.cli.oncall.fallbacks_view import print_report
+from guardtrace.cli.oncall.spans import Span
+from guardtrace.cli.window import Window
 from tests.oncall.traces import read
 
 SAMPLES = [path.read_text(encoding="utf-8") for path in sorted((Path(__file__).parent / "samples").iterdir())]

@@ -2,12 +2,12 @@ from collections.abc import Iterator
 
 import pytest
 
-from guardtrace.oncall import jaeger as jaeger_module
-from guardtrace.oncall.causes import Cause
-from guardtrace.oncall.fallbacks import Report, find_fallbacks
-from guardtrace.oncall.jaeger import Jaeger
-from guardtrace.oncall.spans import OncallError
-from guardtrace.oncall.window import Window
+from guardtrace.cli.oncall import jaeger as jaeger_module
+from guardtrace.cli.oncall.causes import Cause
+from guardtrace.cli.oncall.fallbacks import Report, find_fallbacks
+from guardtrace.cli.oncall.jaeger import Jaeger
+from guardtrace.cli.oncall.spans import OncallError
+from guardtrace.cli.window import Window
 from tests.oncall.fake_jaeger import FakeJaeger, running_jaeger
 from tests.oncall.traces import NOON, SECOND, evaluation, fell_back, line, malformed
 

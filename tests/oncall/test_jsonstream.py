@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardtrace.oncall.jsonstream import BadJson, JsonStream
+from guardtrace.cli.oncall.jsonstream import BadJson, JsonStream
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=90),

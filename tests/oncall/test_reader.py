@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from guardtrace.oncall.reader import Reader
+from guardtrace.cli.oncall.reader import Reader
 from guardtrace.telemetry import names
 from tests.oncall.traces import FILE_ID, NOON, document, evaluation, fell_back, line, read, span
 

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from guardtrace.oncall.spans import OncallError
-from guardtrace.oncall.window import SECOND, Window
+from guardtrace.cli.oncall.spans import OncallError
+from guardtrace.cli.window import SECOND, Window
 from tests.oncall.traces import NOON
 
 

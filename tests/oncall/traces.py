@@ -7,8 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from guardtrace.oncall.reader import Reader
-from guardtrace.oncall.spans import Span
+from guardtrace.cli.oncall.reader import Reader
+from guardtrace.cli.oncall.spans import Span
 from guardtrace.telemetry import names
 
 SECOND = 10**9

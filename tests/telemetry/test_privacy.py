@@ -21,7 +21,7 @@ from guardtrace import (
     rules,
 )
 from guardtrace.langgraph import guardrail
-from guardtrace.langgraph.files import use_attachments
+from guardtrace.langgraph._content.files import use_attachments
 from guardtrace.sandbox import Fault
 
 CANARY = "can" + "ary"

@@ -1,8 +1,12 @@
-"""The `guardtrace` command. These modules only parse arguments, and load the rest when a command runs."""
+"""The `guardtrace` command. Only the argument parsers load at start; the rest loads when a command runs."""
 
 import typer
 
-from guardtrace.cli import check, demo, doctor, oncall, sandbox
+from guardtrace.cli import sandbox
+from guardtrace.cli.check import arguments as _check
+from guardtrace.cli.demo import arguments as _demo
+from guardtrace.cli.doctor import arguments as _doctor
+from guardtrace.cli.oncall import arguments as _oncall
 
 app = typer.Typer(
     help="Guardrails for UiPath agents: try rules, and find out why files went unjudged.",
@@ -11,7 +15,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, check.check, sandbox.sandbox, oncall.fallbacks, oncall.explain, doctor.doctor):
+for command in (
+    _demo.demo,
+    _check.check,
+    sandbox.sandbox,
+    _oncall.fallbacks,
+    _oncall.explain,
+    _doctor.doctor,
+):
     app.command()(command)
 
 

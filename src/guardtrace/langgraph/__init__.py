@@ -1,5 +1,6 @@
 """Guards for LangGraph: nodes, middleware and decorators."""
 
+from guardtrace.langgraph._content.files import use_attachments
 from guardtrace.langgraph.decorators import (
     deterministic_guardrail,
     guardrail,
@@ -7,7 +8,6 @@ from guardtrace.langgraph.decorators import (
     pii_detection_guardrail,
     prompt_injection_guardrail,
 )
-from guardtrace.langgraph.files import use_attachments
 from guardtrace.langgraph.middleware import GuardrailMiddleware
 from guardtrace.langgraph.node import guardrail_node
 

@@ -14,17 +14,17 @@ from langgraph.graph.state import CompiledStateGraph
 from uipath.platform.guardrails import GuardrailAction, PIIDetectionEntity
 
 from guardtrace import checks
-from guardtrace.actions import Action
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
-from guardtrace.guard import Guard, Policy
-from guardtrace.langgraph.exchange import Exchange
-from guardtrace.langgraph.functions import PRODUCTS, guard_function
-from guardtrace.langgraph.graphs import guard_builder, guard_graph
-from guardtrace.langgraph.guarding import Guarding
-from guardtrace.langgraph.models import guarded_model_class
-from guardtrace.langgraph.tools import guarded_tool_class
-from guardtrace.langgraph.views import view
+from guardtrace.guards.actions import Action
+from guardtrace.guards.guard import Guard, Policy
+from guardtrace.langgraph._adapters.exchange import Exchange
+from guardtrace.langgraph._adapters.functions import PRODUCTS, guard_function
+from guardtrace.langgraph._adapters.graphs import guard_builder, guard_graph
+from guardtrace.langgraph._adapters.models import guarded_model_class
+from guardtrace.langgraph._adapters.tools import guarded_tool_class
+from guardtrace.langgraph._compat.views import view
+from guardtrace.langgraph._guarding import Guarding
 from guardtrace.verdict import Scope
 
 T = TypeVar("T")

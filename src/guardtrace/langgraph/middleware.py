@@ -15,18 +15,18 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
-from guardtrace.guard import Guard, tool_key
-from guardtrace.langgraph import quiet
-from guardtrace.langgraph.exchange import Exchange
-from guardtrace.langgraph.guarding import Guarding, guards_of
-from guardtrace.langgraph.messages import Reading, unseen_from
-from guardtrace.langgraph.models import guarded_model_class
-from guardtrace.langgraph.state import check_state
-from guardtrace.langgraph.tools import guard_call
-from guardtrace.langgraph.views import view
-from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace.guards.guard import Guard, tool_key
+from guardtrace.langgraph._adapters.exchange import Exchange
+from guardtrace.langgraph._adapters.models import guarded_model_class
+from guardtrace.langgraph._adapters.tools import guard_call
+from guardtrace.langgraph._compat import quiet
+from guardtrace.langgraph._compat.views import view
+from guardtrace.langgraph._content.messages import Reading, unseen_from
+from guardtrace.langgraph._content.state import check_state
+from guardtrace.langgraph._guarding import Guarding, guards_of
 from guardtrace.verdict import Scope
 
 
@@ -169,8 +169,8 @@ class _Reply(Exchange):
         self._refusal: GuardrailViolation | GuardrailError | None = None
 
     @property
-    def holds(self) -> bool:
-        return super().holds or self.guarding.holds("agent")
+    def buffers_output(self) -> bool:
+        return super().buffers_output or self.guarding.buffers_output("agent")
 
     async def before(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         if self._refusal:  # Retry and fallback middleware take it for the model's failure.
@@ -197,7 +197,7 @@ class _Reply(Exchange):
         try:
             in_model = isinstance(request.model, BaseChatModel)
             response: ModelResponse[Any] = await self.guarding.produce(
-                lambda: handler(guarded), self.holds and not in_model
+                lambda: handler(guarded), self.buffers_output and not in_model
             )
         finally:
             models.reply.reset(token)

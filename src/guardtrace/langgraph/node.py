@@ -7,17 +7,17 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command
 
-from guardtrace.attachments import entries_of
+from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace._core.files import entries_of
+from guardtrace._core.payload import fields_of
+from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
-from guardtrace.guard import Guard
-from guardtrace.langgraph.guarding import Guarding, guards_of
-from guardtrace.langgraph.quiet import within
-from guardtrace.langgraph.state import VERDICTS_FIELD, check_state
-from guardtrace.loops import AWAITING, BLOCKING, Awaiting, drive
-from guardtrace.payload import fields_of
+from guardtrace.guards.guard import Guard
+from guardtrace.langgraph._compat.quiet import within
+from guardtrace.langgraph._content.state import VERDICTS_FIELD, check_state
+from guardtrace.langgraph._guarding import Guarding, guards_of
 from guardtrace.verdict import Scope, Stage
-from guardtrace.words import SCOPES, STAGES, one_of
 
 Source = str | Callable[[Any], Any]
 

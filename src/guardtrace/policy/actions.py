@@ -7,8 +7,8 @@ from typing import Final
 
 from uipath.platform.action_center.tasks import TaskRecipient
 
-from guardtrace.actions import Action, BlockAction, FilterAction, LogAction
-from guardtrace.escalation import EscalateAction
+from guardtrace.guards.actions import Action, BlockAction, FilterAction, LogAction
+from guardtrace.guards.escalation import EscalateAction
 from guardtrace.policy.document import Node
 from guardtrace.policy.rules import SOURCES
 from guardtrace.verdict import Scope, Stage

@@ -8,8 +8,8 @@ from typing import Any, Final, Self, TypeVar
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
+from guardtrace._core.payload import MAX_DEPTH, to_text
 from guardtrace.errors import ConfigError, GuardrailError
-from guardtrace.payload import MAX_DEPTH, to_text
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)

@@ -3,14 +3,14 @@
 import os
 from typing import Final
 
+from guardtrace._core.words import SCOPES
 from guardtrace.checks import Check
-from guardtrace.guard import Guard, tool_key
+from guardtrace.guards.guard import Guard, tool_key
 from guardtrace.policy.actions import read_action
 from guardtrace.policy.document import Node, parse, read_file
 from guardtrace.policy.rules import SOURCES, read_rules
 from guardtrace.policy.validators import read_validator
 from guardtrace.verdict import Scope
-from guardtrace.words import SCOPES
 
 MAX_MEGABYTES: Final = 8
 

@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from guardtrace.payload import to_text
+from guardtrace._core.payload import to_text
 
 
 def as_fields(data: Any, key: str) -> dict[str, Any]:

@@ -1,0 +1,202 @@
+"""Decides which files are in scope, and projects them to the references that the service takes."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, TypedDict
+from uuid import UUID
+
+from uipath.platform.attachments import Attachment
+
+from guardtrace._core.payload import well_formed
+from guardtrace.telemetry.facts import AppliesTo, Gate, ScopeSource
+from guardtrace.verdict import FileResult, FileStatus, Scope
+
+MAX_FILES: Final = 100
+BATCH_SIZE: Final = 5
+MAX_NAME_UNITS: Final = 260
+
+INLINE: Final = object()
+"""Stands for an image or file embedded in a message, which has no reference to send."""
+
+_UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_EXTENSION: Final = re.compile(r"\.[A-Za-z0-9]{1,16}\Z")
+_SCOPE_VALUES: Final[dict[str, AppliesTo]] = {
+    "prompts": "prompts",
+    "text": "prompts",
+    "files": "files",
+    "both": "both",
+}
+_OFFICE: Final = "application/vnd.openxmlformats-officedocument."
+_READABLE: Final = {
+    ".txt": "text/plain",
+    ".csv": "text/csv",
+    ".md": "text/markdown",
+    ".tsv": "text/tab-separated-values",
+    ".json": "application/json",
+    ".xml": "application/xml",
+    ".html": "text/html",
+    ".pdf": "application/pdf",
+    ".jpeg": "image/jpeg",
+    ".jpg": "image/jpeg",
+    ".png": "image/png",
+    ".bmp": "image/bmp",
+    ".tif": "image/tiff",
+    ".tiff": "image/tiff",
+    ".heif": "image/heif",
+    ".docx": _OFFICE + "wordprocessingml.document",
+    ".xlsx": _OFFICE + "spreadsheetml.sheet",
+    ".pptx": _OFFICE + "presentationml.presentation",
+}
+_EXTENSIONS: Final = {mime: extension for extension, mime in _READABLE.items()} | {"text/xml": ".xml"}
+_OWN_KEYS: Final = frozenset({"id", "ID", "Id", "fileName", "FullName"})
+"""A mapping with one of these is an attachment itself, and not a mapping of them."""
+
+
+class Reference(TypedDict):
+    id: str
+    fileName: str
+    mimeType: str
+
+
+@dataclass(slots=True, repr=False)
+class Files:
+    """The ledger of one evaluation's files. Each reference starts out unanswered."""
+
+    gate: Gate
+    references: list[Reference] = field(default_factory=list)
+    answers: dict[str, FileStatus] = field(default_factory=dict)
+    inline: int = 0
+    names_truncated: int = 0
+    unsupported_type: int = 0
+    _entries: list[tuple[str | None, FileStatus | None]] = field(default_factory=list)
+
+    def add(self, entry: object) -> None:
+        raw_id, name, mime = _read(entry)
+        file_id = _canonical(raw_id)
+        status: FileStatus | None = None
+        if self.gate != "open":
+            status = "gated"
+        elif file_id is None:
+            status = "malformed"
+            self.inline += entry is INLINE
+        elif file_id in self.answers:
+            status = "duplicate"
+        else:
+            self.answers[file_id] = "unanswered"
+            if len(self.answers) <= MAX_FILES:  # Past that, the evaluation is refused.
+                self.references.append(self._project(file_id, _text(name), _text(mime)))
+        self._entries.append((file_id, status))
+
+    def results(self) -> tuple[FileResult, ...]:
+        return tuple([FileResult(key, status or self.answers[key or ""]) for key, status in self._entries])
+
+    def _project(self, file_id: str, name: str, mime: str) -> Reference:
+        mime = mime or _READABLE.get(_extension(name).lower(), "application/octet-stream")
+        known_extension = _EXTENSIONS.get(mime) or _EXTENSIONS.get(mime.partition(";")[0].strip().lower())
+        name = name or "attachment" + (known_extension or "")
+        self.unsupported_type += not known_extension and _extension(name).lower() not in _READABLE
+        if len(name) * 2 > MAX_NAME_UNITS and len(units := name.encode("utf-16-le")) > MAX_NAME_UNITS * 2:
+            extension = _extension(name)
+            name = units[: (MAX_NAME_UNITS - len(extension)) * 2].decode("utf-16-le", "ignore") + extension
+            self.names_truncated += 1
+        return {"id": file_id, "fileName": name, "mimeType": mime}
+
+
+def read_scope(parameters: Iterable[Mapping[str, Any]]) -> tuple[AppliesTo, ScopeSource]:
+    """Read `appliesTo` and `detectionScope`. Any doubt keeps files in scope."""
+    stated = {
+        _SCOPE_VALUES.get(str(parameter.get("value")).strip().lower())
+        for parameter in parameters
+        if str(parameter.get("id")).strip().lower() in ("appliesto", "detectionscope")
+    }
+    if not stated:
+        return "both", "absent"
+    value = stated.pop()
+    return (value, "explicit") if value and not stated else ("both", "unrecognized")
+
+
+def plan_files(attachments: object, applies_to: AppliesTo, scope: Scope, tool_files: bool) -> Files:
+    """Gate and project the attachments. Never raises: what cannot be read is counted as malformed."""
+    if scope == "tool" and not tool_files:
+        files = Files("tool_scope")
+    else:
+        files = Files("prompts_only" if applies_to == "prompts" else "open")
+    for entry in entries_of(attachments):
+        files.add(entry)
+    return files
+
+
+def entries_of(attachments: Any) -> list[Any]:
+    """The entries of a list, of a mapping by id, or a single attachment."""
+    if type(attachments) in (list, tuple) or attachments is None:
+        return list(attachments or ())
+    entries: list[Any] = []
+    try:
+        if not isinstance(attachments, Mapping):
+            single = isinstance(attachments, str | bytes) or _read(attachments)[0] is not None
+            entries.extend([attachments] if single else attachments)
+        elif not _OWN_KEYS.isdisjoint(attachments):
+            entries.append(attachments)
+        else:
+            for key, entry in attachments.items():
+                raw_id, name, mime = _read(entry)
+                entries.append({"id": key, "fileName": name, "mimeType": mime} if raw_id is None else entry)
+    except Exception:
+        entries.append(None)
+    return entries
+
+
+def id_of(entry: object) -> str | None:
+    """The entry's UUID in canonical form, if it has a valid one."""
+    return _canonical(_read(entry)[0])
+
+
+def plain_entry(entry: object) -> dict[str, str | None]:
+    """The entry in a form that any checkpointer can store."""
+    raw_id, name, mime = _read(entry)
+    return {"id": _canonical(raw_id), "fileName": _text(name), "mimeType": _text(mime)}
+
+
+def mentioned(attachments: object, text: str) -> list[Any]:
+    """The entries whose id stands in the text, in any letter case, with or without dashes."""
+    haystack = text.lower().replace("-", "")
+    entries = entries_of(attachments)
+    return [entry for entry in entries if (key := id_of(entry)) and key.replace("-", "") in haystack]
+
+
+def _read(entry: Any) -> tuple[Any, Any, Any]:
+    """An entry's id, name and type, in any spelling. A bare string is an id if it is a valid one."""
+    if isinstance(entry, str | UUID):
+        return _canonical(entry), None, None
+    try:
+        if type(entry) is Attachment:  # By far the commonest, and pydantic is slow to say what it lacks.
+            return entry.id, entry.full_name, entry.mime_type
+        get: Any = entry.get if isinstance(entry, dict | Mapping) else lambda key: getattr(entry, key, None)
+        return (
+            get("id") or get("ID") or get("Id"),
+            get("fileName") or get("FullName") or get("file_name") or get("full_name"),
+            get("mimeType") or get("MimeType") or get("mime_type"),
+        )
+    except Exception:
+        return None, None, None
+
+
+def _canonical(value: object) -> str | None:
+    if isinstance(value, UUID):
+        return str(value)
+    if not isinstance(value, str):
+        return None
+    try:
+        return value if _UUID.fullmatch(value) else str(UUID(value.strip()))
+    except ValueError:
+        return None
+
+
+def _text(value: object) -> str:
+    return well_formed(value) if isinstance(value, str) and not value.isspace() else ""
+
+
+def _extension(name: str) -> str:
+    found = _EXTENSION.search(name[-17:])
+    return found.group() if found else ""

@@ -1,0 +1,1 @@
+"""`guardtrace doctor`: finds what is wrong with the settings, the service or the telemetry."""

@@ -1,0 +1,1 @@
+"""Reads exported spans back and explains them. Of the library it needs only the telemetry names."""

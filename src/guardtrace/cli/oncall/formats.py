@@ -1,0 +1,73 @@
+"""Decodes one span of OTLP JSON or of Jaeger's own JSON. A wrong shape raises one of `SHAPE_ERRORS`."""
+
+import json
+from typing import Any
+
+from guardtrace.cli.oncall.spans import Span, hex_id, is_ours
+from guardtrace.telemetry import names
+
+SHAPE_ERRORS = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+UNKNOWN_SERVICE = "unknown_service"
+
+
+def otlp_service(resource: Any) -> str:
+    for attribute in resource.get("attributes") or ():
+        if attribute["key"] == "service.name":
+            return str(attribute["value"]["stringValue"])
+    return UNKNOWN_SERVICE
+
+
+def otlp_span(raw: Any, service: str) -> Span | None:
+    name = raw.get("name", "")
+    if not is_ours(name):
+        return None
+    parent = raw.get("parentSpanId")
+    return Span(
+        hex_id(raw["traceId"], 32),
+        hex_id(raw["spanId"], 16),
+        hex_id(parent, 16) if parent else "",
+        name,
+        service,
+        _timestamp(raw["startTimeUnixNano"]),
+        _timestamp(raw["endTimeUnixNano"]),
+        {each["key"]: _otlp_value(each["value"]) for each in raw.get("attributes") or ()},
+    )
+
+
+def jaeger_span(raw: Any, trace: Any) -> Span | None:
+    name = raw["operationName"]
+    if not is_ours(name):
+        return None
+    parents = [each["spanID"] for each in raw.get("references") or () if each["refType"] == "CHILD_OF"]
+    attributes = {tag["key"]: tag["value"] for tag in raw.get("tags") or ()}
+    # Jaeger's model has no arrays: it holds one as JSON text.
+    if isinstance(ids := attributes.get(names.REJECTED_IDS), str):
+        attributes[names.REJECTED_IDS] = json.loads(ids)
+    start = _timestamp(int(raw["startTime"]) * 1000)
+    return Span(
+        hex_id(raw["traceID"], 32),
+        hex_id(raw["spanID"], 16),
+        hex_id(parents[0], 16) if parents else "",
+        name,
+        str(trace["processes"][raw["processID"]]["serviceName"]),
+        start,
+        _timestamp(start + int(raw["duration"]) * 1000),
+        attributes,
+    )
+
+
+def _otlp_value(value: Any) -> object:
+    if "intValue" in value:
+        return int(value["intValue"])
+    if "stringValue" in value:
+        return value["stringValue"]
+    if "arrayValue" in value:
+        return [item.get("stringValue") for item in value["arrayValue"].get("values", ())]
+    return value.get("boolValue")
+
+
+def _timestamp(raw: Any) -> int:
+    nanoseconds = int(raw)
+    if not 0 <= nanoseconds < 1 << 63:
+        raise ValueError("not a time")
+    return nanoseconds

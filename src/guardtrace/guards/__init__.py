@@ -1,0 +1,1 @@
+"""Guards, their actions, and the one runner of them."""

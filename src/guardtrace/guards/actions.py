@@ -1,0 +1,209 @@
+"""What a guard does about a violation."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from uipath.core.guardrails import GuardrailValidationResult, GuardrailValidationResultType
+from uipath.platform import guardrails as uipath
+from uipath.platform.guardrails import GuardrailAction, LoggingSeverityLevel
+
+from guardtrace._core.driver import Awaiting
+from guardtrace._core.payload import Parts, fields_of, parsed
+from guardtrace.checks import Check, as_list
+from guardtrace.errors import ConfigError, GuardrailViolation
+from guardtrace.telemetry.facts import ActionKind
+from guardtrace.telemetry.recorder import logger
+from guardtrace.verdict import Scope, Stage, Verdict
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Firing:
+    """A violation, and where it happened."""
+
+    check: Check
+    verdict: Verdict
+    data: Any
+    input: Any
+    scope: Scope
+    stage: Stage
+    tool: str | None
+    io: Awaiting
+    ask: Callable[[Any], Awaitable[Any]] | None
+    """Pauses the run with a question, and returns the answer. None where a run cannot pause."""
+
+    def blocked(self, title: str | None = None, detail: str | None = None) -> GuardrailViolation:
+        trace = f" (trace {self.verdict.trace_id})" if self.verdict.trace_id else ""
+        return GuardrailViolation(
+            title or f"Guardrail {self.check.name!r} blocked the run",
+            detail or f"violation at {self.scope} scope, {self.stage} stage{trace}",
+            self.verdict,
+        )
+
+
+class Action:
+    """`apply` returns the data to go on with: `firing.data` itself if nothing changed."""
+
+    kind: ClassVar[ActionKind]
+
+    @abstractmethod
+    async def apply(self, firing: Firing) -> Any: ...
+
+
+@dataclass(frozen=True)
+class BlockAction(Action):
+    """Raise `GuardrailViolation`."""
+
+    kind: ClassVar[ActionKind] = "block"
+    title: str | None = None
+    detail: str | None = None
+
+    async def apply(self, firing: Firing) -> Any:
+        raise firing.blocked(self.title, self.detail)
+
+
+@dataclass(frozen=True)
+class LogAction(Action):
+    """Log to the `guardtrace` logger and go on. Neither the data nor the judge's reason is logged."""
+
+    kind: ClassVar[ActionKind] = "log"
+    severity_level: int = LoggingSeverityLevel.WARNING
+    message: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.severity_level, int):
+            raise ConfigError("severity_level must be a LoggingSeverityLevel, or a level of `logging`")
+
+    async def apply(self, firing: Firing) -> Any:
+        logger.log(
+            int(self.severity_level),
+            "Guardrail %r at %s scope, %s stage: %s (trace %s)",
+            firing.check.name,
+            firing.scope,
+            firing.stage,
+            self.message or "violation",
+            firing.verdict.trace_id or "none",
+        )
+        return firing.data
+
+
+@dataclass(frozen=True)
+class FilterAction(Action):
+    """Remove fields by path, such as `user.email` or `rows[*].ssn`.
+
+    `fields` go at either stage, `input_fields` at pre and `output_fields` at post.
+    """
+
+    kind: ClassVar[ActionKind] = "filter"
+    fields: Sequence[str] = ()
+    input_fields: Sequence[str] = ()
+    output_fields: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.fields or self.input_fields or self.output_fields):
+            raise ConfigError("FilterAction needs a field to remove")
+
+    async def apply(self, firing: Firing) -> Any:
+        staged = self.input_fields if firing.stage == "pre" else self.output_fields
+        paths = [path.replace("[*]", ".").split(".") for path in as_list(self.fields) + as_list(staged)]
+        if not paths:
+            return firing.data
+        pieces = [parsed(piece) for piece in pieces_of(firing.data)]
+        if not any(isinstance(piece, list | tuple) or fields_of(piece) is not None for piece in pieces):
+            raise firing.blocked(detail="the data is plain text, from which no field can be filtered")
+        filtered = pieces
+        for path in paths:
+            filtered = [_without(piece, [key for key in path if key]) for piece in filtered]
+        originals = pieces_of(firing.data)
+        return with_pieces(
+            firing.data,
+            [
+                new if new is not old else raw
+                for new, old, raw in zip(filtered, pieces, originals, strict=True)
+            ],
+        )
+
+
+@dataclass(frozen=True)
+class CustomAction(Action):
+    """Runs a user's `handle_validation_result` on each piece of the data; what it returns replaces that."""
+
+    kind: ClassVar[ActionKind] = "custom"
+    handler: Any
+
+    async def apply(self, firing: Firing) -> Any:
+        verdict = firing.verdict
+        result = GuardrailValidationResult(
+            result=GuardrailValidationResultType.VALIDATION_FAILED,
+            reason=verdict.reason,
+            flaggedAttachmentIds=[f.id for f in verdict.files if f.id and f.status == "flagged"] or None,
+        )
+        pieces = []
+        try:
+            for piece in pieces_of(firing.data) or [""]:
+                new = self.handler.handle_validation_result(result, _copy(piece), firing.check.name)
+                if inspect.iscoroutine(new):
+                    new = await firing.io.run_user_coroutine(new)
+                pieces.append(piece if new is None else new)
+        except uipath.GuardrailBlockException as block:
+            violation = firing.blocked()
+            violation.title, violation.detail = block.title, block.detail  # These may quote the data.
+        else:
+            return with_pieces(firing.data, pieces[: len(pieces_of(firing.data))])
+        raise violation
+
+
+def as_action(action: Action | GuardrailAction) -> Action:
+    """uipath-platform's own block and log actions become ours, since theirs print the judge's reason."""
+    if isinstance(action, Action):
+        return action
+    if type(action) is uipath.BlockAction:
+        return BlockAction(action.title, action.detail)
+    if type(action) is uipath.LogAction:
+        return LogAction(action.severity_level, action.message)
+    if isinstance(action, type) or not hasattr(action, "handle_validation_result"):
+        raise ConfigError(
+            "an action is an object such as BlockAction(), or one with handle_validation_result"
+        )
+    return CustomAction(action)
+
+
+def pieces_of(data: Any) -> Sequence[Any]:
+    return data.values if isinstance(data, Parts) else (data,)
+
+
+def with_pieces(data: Any, pieces: Sequence[Any]) -> Any:
+    """The data with these pieces; `data` itself if they are its own."""
+    if all(new is old for new, old in zip(pieces, pieces_of(data), strict=True)):
+        return data
+    return data.replace(pieces) if isinstance(data, Parts) else pieces[0]
+
+
+def _without(value: Any, path: list[str]) -> Any:
+    """A copy without the field, or `value` itself if it has none. A path runs through every list it meets."""
+    if isinstance(value, list | tuple):
+        items = [_without(item, path) for item in value]
+        return (
+            value if all(new is old for new, old in zip(items, value, strict=True)) else _like(value, items)
+        )
+    fields = fields_of(value)
+    if fields is None or not path:
+        return value
+    kept = {key: item for key, item in fields.items() if key != ".".join(path)}
+    if path[0] in kept:
+        kept[path[0]] = _without(kept[path[0]], path[1:])
+    unchanged = len(kept) == len(fields) and kept.get(path[0]) is fields.get(path[0])
+    return value if unchanged else kept
+
+
+def _like(original: Sequence[Any], items: list[Any]) -> Sequence[Any]:
+    return tuple(items) if isinstance(original, tuple) else items
+
+
+def _copy(value: Any) -> Any:
+    """Keeps an action that edits in place from changing the caller's objects."""
+    if type(value) is dict:
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if type(value) is list else value

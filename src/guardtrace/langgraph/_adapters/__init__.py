@@ -1,0 +1,1 @@
+"""Puts guards around each kind of object: models, tools, functions and graphs."""

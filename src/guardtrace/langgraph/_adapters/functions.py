@@ -1,0 +1,122 @@
+"""Guards a plain function like a tool, and whatever a factory returns like that thing."""
+
+import contextlib
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Final
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import InjectedToolArg
+from langgraph.graph import StateGraph
+from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
+from uipath.platform.guardrails import GuardrailExclude
+
+from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace.errors import ConfigError
+from guardtrace.guards.guard import Guard
+from guardtrace.langgraph._adapters.tools import check_arguments, check_result
+from guardtrace.langgraph._compat.task import is_task_config
+from guardtrace.langgraph._guarding import Guarding
+
+PRODUCTS: Final = (Runnable, StateGraph)
+_GUARDED: Final = "__guardtrace__"
+
+
+def guard_function(
+    function: Callable[..., Any], guards: Sequence[Guard], guard_product: Callable[[Any], Any]
+) -> Callable[..., Any]:
+    """Stacked decorators become one wrapper, so that their guards run in one pass, outermost first."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError("a generator cannot be guarded as a whole; guard the model or tool inside it")
+    inner = getattr(function, _GUARDED, None)
+    if (
+        inner is not None and inner.wrapper is function
+    ):  # `functools.wraps` copies the mark to other wrappers.
+        guarded = _Guarded(
+            inner.function, [*guards, *inner.guards], lambda made: guard_product(inner.guard_product(made))
+        )
+    else:
+        guarded = _Guarded(function, guards, guard_product)
+    return guarded.wrapper
+
+
+class _Guarded:
+    def __init__(
+        self, function: Callable[..., Any], guards: Sequence[Guard], guard_product: Callable[[Any], Any]
+    ) -> None:
+        self.function = function
+        self.guards = guards
+        self.guard_product = guard_product
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._signature = inspect.signature(function)
+        hints = {name: parameter.annotation for name, parameter in self._signature.parameters.items()}
+        with contextlib.suppress(NameError, TypeError):  # Names that exist only for a type checker.
+            hints = typing.get_type_hints(function, include_extras=True)
+        returns = hints.pop("return", None)
+        for_tools = all(guard.covers(self._name) and "tool" in (guard.scopes or {"tool"}) for guard in guards)
+        self._is_factory = _is_class(returns, PRODUCTS) or not for_tools
+        self._not_data = {"self", "cls", *(name for name, hint in hints.items() if _is_injected(hint))}
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return drive(self._call(BLOCKING, args, kwargs))
+
+        @functools.wraps(function)
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            return await self._call(AWAITING, args, kwargs)
+
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+            type(function).__call__
+        )
+        self.wrapper: Callable[..., Any] = acall if is_async else call
+        setattr(self.wrapper, _GUARDED, self)
+
+    async def _call(self, io: Awaiting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        bound = self._signature.bind(*args, **kwargs)
+        given = {
+            name: value
+            for name, value in bound.arguments.items()
+            if name not in self._not_data and not _is_machinery(value)
+        }
+
+        async def call() -> Any:
+            result = self.function(*bound.args, **bound.kwargs)
+            return await result if io is AWAITING else result
+
+        if self._is_factory:
+            return self.guard_product(await call())
+        guarding = Guarding(self.guards, io)
+        arguments = await check_arguments(guarding, self._name, given) if given else given
+        if arguments is not given:
+            for name in given:
+                del bound.arguments[name]
+            bound.arguments.update(arguments)
+        hold = guarding.buffers_output("tool", self._name)
+        result = await guarding.produce(call, hold, "function", self._name, arguments)
+        if isinstance(result, PRODUCTS):  # A factory after all, though it has no annotation to say so.
+            return self.guard_product(result)
+        return await check_result(guarding, "tool", self._name, arguments, result)
+
+
+def _is_class(hint: Any, kinds: tuple[type, ...]) -> bool:
+    origin = typing.get_origin(hint) or hint
+    return isinstance(origin, type) and issubclass(origin, kinds)
+
+
+def _is_injected(hint: Any) -> bool:
+    marks = typing.get_args(hint)[1:] if typing.get_origin(hint) is Annotated else ()
+    left_out = (GuardrailExclude, InjectedToolArg)
+    marked = any(isinstance(mark, left_out) or _is_class(mark, left_out) for mark in marks)
+    return marked or hint in (RunnableConfig, RunnableConfig | None)
+
+
+def _is_machinery(value: Any) -> bool:
+    """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
+    if isinstance(value, list | tuple) and value:
+        return all(map(_is_machinery, value))
+    kinds = (*PRODUCTS, Runtime, ToolRuntime, BaseStore)
+    return is_task_config(value) or inspect.isroutine(value) or isinstance(value, kinds)
