@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from guardtrace import demo
+from guardtrace.cli.demo import command as demo
 from guardtrace.cli.demo.command import Scenario, run_demo
 from guardtrace.sandbox import Sandbox
 

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import grpc
 import pytest
 
-from guardtrace import doctor
+from guardtrace.cli.doctor import command as doctor
 from guardtrace.cli.doctor.command import Finding, examine
 from guardtrace.sandbox import Fault, Sandbox
 

@@ -15,15 +15,15 @@ if TYPE_CHECKING:
         PIIDetectionEntityType,
     )
 
-    from guardtrace.checks import (
-        Check,
+    from guardtrace._core.check import Check
+    from guardtrace.checks.rules import rules
+    from guardtrace.checks.validators import (
         byo,
         harmful_content,
         intellectual_property,
         llm_judge,
         pii,
         prompt_injection,
-        rules,
         user_prompt_attacks,
     )
     from guardtrace.client import GuardrailClient
@@ -66,15 +66,15 @@ __all__ = [
 
 _HOMES = {
     "guardtrace.guards.actions": ("BlockAction", "FilterAction", "LogAction"),
-    "guardtrace.checks": (
-        "Check",
+    "guardtrace._core.check": ("Check",),
+    "guardtrace.checks.rules": ("rules",),
+    "guardtrace.checks.validators": (
         "byo",
         "harmful_content",
         "intellectual_property",
         "llm_judge",
         "pii",
         "prompt_injection",
-        "rules",
         "user_prompt_attacks",
     ),
     "guardtrace.client": ("GuardrailClient",),

@@ -6,12 +6,14 @@ from typing import Any, Self
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from guardtrace._core.data import Data
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
-from guardtrace._core.evaluator import Data, Evaluator
+from guardtrace._core.evaluation import Environment, Evaluation
+from guardtrace._core.files import plan_files
 from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace._uipath.service import Service
 from guardtrace._uipath.settings import load_settings
-from guardtrace.checks import AnyCheck, LocalCheck, as_check
+from guardtrace.checks.validators import AnyCheck, as_check
 from guardtrace.errors import ConfigError
 from guardtrace.telemetry.recorder import Recorder
 from guardtrace.verdict import Verdict
@@ -41,8 +43,9 @@ class GuardrailClient:
         ) or max_connections < 1:
             raise ConfigError("timeout and max_connections must be numbers above zero")
         settings = functools.partial(load_settings, base_url, token, client_id, client_secret)
-        self.evaluator = Evaluator(
-            Service(settings, max_connections), Recorder(tracer_provider, meter_provider), timeout
+        self._service = Service(settings, max_connections)
+        self.environment = Environment(
+            Recorder(tracer_provider, meter_provider), timeout, {Service: self._service}
         )
 
     async def evaluate(
@@ -76,11 +79,11 @@ class GuardrailClient:
 
     async def aclose(self) -> None:
         """Close the connections. A later call opens new ones."""
-        await self.evaluator.service.pool.aclose()
+        await self._service.pool.aclose()
 
     def close(self) -> None:
         """As `aclose`, without waiting."""
-        self.evaluator.service.pool.close()
+        self._service.pool.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -98,11 +101,13 @@ class GuardrailClient:
         self, io: Awaiting, check: AnyCheck, data: Any, attachments: Any, scope: str, stage: str, input: Any
     ) -> Verdict:
         check, stage = as_check(check), one_of(stage, STAGES, "stage")
-        if isinstance(check, LocalCheck):
+        if not check.remote:
             check.require(stage)
-        evaluation = self.evaluator.begin(check, one_of(scope, SCOPES, "scope"), stage, attachments)
+        where = one_of(scope, SCOPES, "scope")
+        files = plan_files(attachments, check.applies_to, where, tool_files=False)
+        evaluation = Evaluation(self.environment, check, where, stage, Data(data, input, stage), files)
         try:
-            await self.evaluator.decide(io, evaluation, Data(data, input, stage))
+            await evaluation.run(io)
         finally:
             evaluation.finish()
         if isinstance(evaluation.result, Verdict):

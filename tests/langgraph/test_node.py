@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from uipath.platform.attachments import Attachment
 
 from guardtrace import Guard, GuardrailError, GuardrailViolation, LogAction, prompt_injection
-from guardtrace.langgraph import files, guardrail_node
+from guardtrace.langgraph import guardrail_node
+from guardtrace.langgraph._content import files
 from tests.langgraph.agents import Censor, thread
 from tests.support import BAD, inputs, judge
 

@@ -14,8 +14,18 @@ from uipath.platform.chat.llm_trace_context import build_trace_context_headers
 from uipath.platform.common import UiPathConfig, UiPathExecutionContext, user_agent_value
 
 from guardtrace._core.files import Reference
-from guardtrace.checks import RemoteCheck
 from guardtrace.errors import ErrorKind, GuardrailError
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Definition:
+    """A check as the service takes it."""
+
+    validator: str
+    byo_name: str | None
+    parameters: list[dict[str, Any]]
+    file_parameters: list[dict[str, Any]]
+    """The parameters for a request with an `attachments` field, which must state a valid scope."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,16 +93,16 @@ _EXECUTION: Final = UiPathExecutionContext()
 
 
 def request_body(
-    check: RemoteCheck, text: bytes, references: Sequence[Reference] | None, fail_fast: bool
+    check: Definition, name: str, text: bytes, references: Sequence[Reference] | None, fail_fast: bool
 ) -> tuple[bytes, bytes, bytes]:
     """The body in pieces, so that the requests of one evaluation share `text`, which is already JSON."""
     fields: dict[str, Any] = {
         "validator": check.validator,
         "parameters": check.parameters if references is None else check.file_parameters,
-        "guardrailName": check.name,
+        "guardrailName": name,
     }
     if check.validator == "byo":
-        fields["byoValidatorName"] = check.definition.byo_validator_name
+        fields["byoValidatorName"] = check.byo_name
     if references is not None:
         fields["attachments"] = references
     if fail_fast:

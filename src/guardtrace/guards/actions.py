@@ -10,9 +10,10 @@ from uipath.core.guardrails import GuardrailValidationResult, GuardrailValidatio
 from uipath.platform import guardrails as uipath
 from uipath.platform.guardrails import GuardrailAction, LoggingSeverityLevel
 
+from guardtrace._core.check import Check
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.payload import Parts, fields_of, parsed
-from guardtrace.checks import Check, as_list
+from guardtrace._core.words import as_list
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.telemetry.facts import ActionKind
 from guardtrace.telemetry.recorder import logger

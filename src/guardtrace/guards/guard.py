@@ -7,8 +7,8 @@ from typing import Any, Final, Literal, Self
 
 from uipath.platform.guardrails import BuiltInValidatorGuardrail, GuardrailAction
 
-from guardtrace._core.words import SCOPES, STAGES, one_of
-from guardtrace.checks import AnyCheck, as_check, as_list
+from guardtrace._core.words import SCOPES, STAGES, as_list, one_of
+from guardtrace.checks.validators import AnyCheck, as_check
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import OUTAGE_KINDS, ConfigError, GuardrailError
 from guardtrace.guards.actions import Action, BlockAction, as_action

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from guardtrace._core.data import Data
 from guardtrace._core.driver import AWAITING, Awaiting, Pending
 from guardtrace._core.evaluation import Evaluation
-from guardtrace._core.evaluator import Data
-from guardtrace._core.files import entries_of, id_of, mentioned
+from guardtrace._core.files import entries_of, id_of, mentioned, plan_files
 from guardtrace._uipath.wire import execution_source
-from guardtrace.checks import RemoteCheck
 from guardtrace.default_client import default_client
 from guardtrace.errors import GuardrailError
 from guardtrace.guards.actions import Firing
@@ -75,7 +74,7 @@ def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
     """Neighbours that may be asked at once: remote guards that leave the data as it is."""
     group: list[Guard] = []
     for guard in guards:
-        if isinstance(guard.check, RemoteCheck) and not guard.rewrites:
+        if guard.check.remote and not guard.rewrites:
             group.append(guard)
             continue
         if group:
@@ -91,8 +90,8 @@ class _Turn:
 
     __slots__ = (
         "_data",
+        "_environment",
         "_evaluation",
-        "_evaluator",
         "_guard",
         "_pending",
         "_question",
@@ -102,7 +101,7 @@ class _Turn:
 
     def __init__(self, guard: Guard, data: Data, site: Site) -> None:
         self._guard = guard
-        self._evaluator = (guard.client or default_client()).evaluator
+        self._environment = (guard.client or default_client()).environment
         self._data = data
         self._site = site
         self._evaluation: Evaluation | None = None
@@ -128,16 +127,19 @@ class _Turn:
             }:
                 self._recalled = recalled
                 return
-        evaluation = self._evaluator.begin(guard.check, site.scope, site.stage, attachments, guard.tool_files)
+        files = plan_files(attachments, guard.check.applies_to, site.scope, guard.tool_files)
+        fail_fast = guard.action.kind == "block"
+        evaluation = Evaluation(
+            self._environment, guard.check, site.scope, site.stage, self._data, files, fail_fast=fail_fast
+        )
         if not guard.enabled_for_evals and execution_source() == "eval":
             evaluation.finish(skipped=True)
             return
         self._evaluation = evaluation
-        fail_fast = guard.action.kind == "block"
         if at_once:
-            self._pending = site.io.start(self._evaluator.decide(AWAITING, evaluation, self._data, fail_fast))
+            self._pending = site.io.start(evaluation.run(AWAITING))
         else:
-            await self._evaluator.decide(site.io, evaluation, self._data, fail_fast)
+            await evaluation.run(site.io)
 
     async def settle(self) -> Any:
         """Wait for the verdict, record it and act on it."""

@@ -13,7 +13,8 @@ from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from uipath.platform.guardrails import GuardrailAction, PIIDetectionEntity
 
-from guardtrace import checks
+from guardtrace.checks import validators as checks
+from guardtrace.checks.rules import rules as rules_check
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
 from guardtrace.guards.actions import Action
@@ -176,4 +177,4 @@ def prompt_injection_guardrail(
 
 def deterministic_guardrail(rules: Iterable[Callable[..., Any]], **options: Unpack[Options]) -> Decorator:
     """Guard with local `rules`. All must be True for the action to fire; with none, it always fires."""
-    return guardrail(checks.rules(*rules), **options)
+    return guardrail(rules_check(*rules), **options)

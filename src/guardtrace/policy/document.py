@@ -9,6 +9,7 @@ from typing import Any, Final, Self, TypeVar
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from guardtrace._core.payload import MAX_DEPTH, to_text
+from guardtrace._core.words import spelled
 from guardtrace.errors import ConfigError, GuardrailError
 
 T = TypeVar("T")
@@ -79,9 +80,8 @@ class Node:
     def word(self, words: Iterable[Word]) -> Word:
         """One of the words, written in any letter case."""
         words = list(words)
-        for word in words:
-            if isinstance(self.value, str) and self.value.strip().lower() == word.lower():
-                return word
+        if isinstance(self.value, str) and (word := spelled(self.value, words)):
+            return word
         wanted = f"one of {', '.join(words)}"
         if isinstance(self.value, str) and self.value.replace("-", "_").isidentifier():
             raise self.error(f"is {self.value[:40]!r}, but must be {wanted}")

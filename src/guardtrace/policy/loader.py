@@ -3,8 +3,8 @@
 import os
 from typing import Final
 
+from guardtrace._core.check import Check
 from guardtrace._core.words import SCOPES
-from guardtrace.checks import Check
 from guardtrace.guards.guard import Guard, tool_key
 from guardtrace.policy.actions import read_action
 from guardtrace.policy.document import Node, parse, read_file

@@ -7,7 +7,8 @@ from typing import Any, Final
 
 from uipath.core import guardrails as core
 
-from guardtrace.checks import BOTH_STAGES, LocalCheck, Rule
+from guardtrace._core.check import BOTH_STAGES
+from guardtrace.checks.rules import Rule, RulesCheck
 from guardtrace.policy.document import Node
 from guardtrace.policy.tool_data import as_fields
 from guardtrace.verdict import Stage
@@ -43,7 +44,7 @@ _COMPARISONS: Final[dict[str, dict[str, _Comparison]]] = {
 _evaluate: Final = core.DeterministicGuardrailsService._evaluate_deterministic_guardrail
 
 
-def read_rules(rules: Node, name: str, description: str | None, tool_sources: list[str] | None) -> LocalCheck:
+def read_rules(rules: Node, name: str, description: str | None, tool_sources: list[str] | None) -> RulesCheck:
     """`tool_sources` is what "all fields" means for the guardrail's tool, where the file describes it."""
     guardrail = core.DeterministicGuardrail.model_validate(
         {
@@ -58,7 +59,7 @@ def read_rules(rules: Node, name: str, description: str | None, tool_sources: li
         result = _evaluate(as_fields(input, "input"), as_fields(output, "output"), guardrail).result
         return result != core.GuardrailValidationResultType.PASSED
 
-    return LocalCheck(
+    return RulesCheck(
         name=name,
         validator="rules",
         description=description or "",

@@ -1,12 +1,13 @@
 """Reads a built-in validator. What is not known here goes to the service as it is written."""
 
-from collections.abc import Iterable
 from typing import Any, Final
 
 from uipath.platform import guardrails as uipath
 from uipath.platform.guardrails import guardrails as models
 
-from guardtrace.checks import Check, as_check
+from guardtrace._core.check import Check
+from guardtrace._core.words import spelled
+from guardtrace.checks.validators import as_check
 from guardtrace.policy.document import Node
 
 _VALIDATORS: Final = (
@@ -39,7 +40,7 @@ _ENUM_VALUES: Final[dict[str, list[str]]] = {
 
 
 def read_validator(entry: Node, name: str, description: str | None) -> Check:
-    validator = _spelled(entry["validatorType"].name(), _VALIDATORS)
+    validator = spelled(written := entry["validatorType"].name(), _VALIDATORS) or written
     is_byo = validator == uipath.BYO_VALIDATOR_TYPE
     enum_values = _ENUM_VALUES if validator in _VALIDATORS and not is_byo else {}
     definition = uipath.BuiltInValidatorGuardrail.model_validate(
@@ -58,7 +59,7 @@ def read_validator(entry: Node, name: str, description: str | None) -> Check:
 
 
 def _parameter(parameter: Node, enum_values: dict[str, list[str]]) -> Any:
-    kind = _spelled(parameter["$parameterType"].name(), _PARAMETER_MODELS)
+    kind = spelled(written := parameter["$parameterType"].name(), _PARAMETER_MODELS) or written
     key = parameter["id"].name()
     value = _value(kind, parameter["value"], enum_values.get(key, []))
     # Unvalidated, so that a type of parameter that uipath-platform has no model for still goes out.
@@ -69,16 +70,11 @@ def _parameter(parameter: Node, enum_values: dict[str, list[str]]) -> Any:
 def _value(kind: str, node: Node, words: list[str]) -> Any:
     match kind:
         case "enum" | "text":
-            return _spelled(node.text(), words)
+            return spelled(node.text(), words) or node.text()
         case "enum-list" | "text-list":
-            return [_spelled(each.text(), words) for each in node.items()]
+            return [(spelled(each.text(), words) or each.text()) for each in node.items()]
         case "map-enum":
-            return {_spelled(key, words): each.number() for key, each in node.entries()}
+            return {(spelled(key, words) or key): each.number() for key, each in node.entries()}
         case "number":
             return node.number()
     return node.value
-
-
-def _spelled(text: str, words: Iterable[str]) -> str:
-    """A known word as the service spells it; any other text as it is."""
-    return next((word for word in words if word.lower() == text.strip().lower()), text)

@@ -11,7 +11,7 @@ from typing import Final
 from rich.progress import MofNCompleteColumn, Progress
 
 from guardtrace._core.payload import well_formed
-from guardtrace.checks import llm_judge
+from guardtrace.checks.validators import llm_judge
 from guardtrace.cli import terminal
 from guardtrace.cli.check.cases import Case, read_cases
 from guardtrace.cli.check.files import Attacher

@@ -18,7 +18,7 @@ from rich.table import Table
 from yarl import URL
 
 from guardtrace._uipath.settings import Settings, load_settings
-from guardtrace.checks import pii
+from guardtrace.checks.validators import pii
 from guardtrace.cli import terminal
 from guardtrace.cli.oncall.causes import ERROR_CAUSES
 from guardtrace.cli.window import SECOND

@@ -1,17 +1,11 @@
-"""Starts evaluations and has them decided, for `evaluate` and for guards alike."""
+"""The data under evaluation, in each form that a check may read it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from guardtrace._core.driver import Awaiting
-from guardtrace._core.evaluation import Evaluation
-from guardtrace._core.files import plan_files
 from guardtrace._core.payload import Parts, to_text, to_text_quickly
-from guardtrace._uipath.service import Service
-from guardtrace.checks import Check, LocalCheck
-from guardtrace.errors import ConfigError, GuardrailError
-from guardtrace.telemetry.recorder import Recorder
-from guardtrace.verdict import Scope, Stage
+from guardtrace.errors import ConfigError
+from guardtrace.verdict import Stage
 
 
 class Data:
@@ -49,26 +43,3 @@ class Data:
         if self._stage == "pre":
             return (value,)
         return to_text(self._input) if isinstance(self._input, Parts) else self._input, value
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Evaluator:
-    service: Service
-    recorder: Recorder
-    timeout: float | None
-
-    def begin(
-        self, check: Check, scope: Scope, stage: Stage, attachments: Any, tool_files: bool = False
-    ) -> Evaluation:
-        files = plan_files(attachments, check.applies_to, scope, tool_files)
-        return Evaluation(self.recorder, check, scope, stage, files)
-
-    async def decide(self, io: Awaiting, evaluation: Evaluation, data: Data, fail_fast: bool = False) -> None:
-        """Leave a verdict or an error in `evaluation.result`."""
-        try:
-            if isinstance(evaluation.check, LocalCheck):
-                await evaluation.apply_rules(io, await data.arguments(io), await data.length(io))
-            else:
-                await io.run(evaluation.ask(self.service, await data.text(io), self.timeout, fail_fast))
-        except GuardrailError as error:
-            evaluation.fail(error)

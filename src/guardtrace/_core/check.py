@@ -1,0 +1,57 @@
+"""The one protocol through which an evaluation knows a check."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
+
+from guardtrace._core.driver import Awaiting
+from guardtrace.errors import ConfigError
+from guardtrace.telemetry.facts import AppliesTo, ScopeSource
+from guardtrace.verdict import Stage
+
+if TYPE_CHECKING:
+    from guardtrace._core.evaluation import Evaluation
+
+BOTH_STAGES: Final[tuple[Stage, ...]] = ("pre", "post")
+
+
+class Decision(NamedTuple):
+    """What a check found. The evaluation makes a `Verdict` of it."""
+
+    passed: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """A named question about some data. Make one with a function such as `llm_judge`, `pii` or `rules`.
+
+    Attributes:
+        name: What spans, metrics and messages call it.
+        validator: Its kind, such as `llm_as_judge`.
+        description: Shown to a reviewer.
+        stages: The stages that it can serve.
+        applies_to: Whether it reads `prompts`, `files` or `both`.
+        applies_to_source: Whether its author said so.
+    """
+
+    name: str
+    validator: str
+    description: str = field(default="", repr=False)
+    stages: tuple[Stage, ...] = BOTH_STAGES
+    applies_to: AppliesTo = "prompts"
+    applies_to_source: ScopeSource = "explicit"
+
+    remote: ClassVar[bool] = False
+    """Whether `decide` waits on a network. It then runs on an event loop, beside its neighbours."""
+
+    async def decide(self, io: Awaiting, evaluation: "Evaluation") -> Decision:
+        """Judge `evaluation.data`, and note what became of each file in `evaluation.files`.
+
+        Raises a `GuardrailError` without content if there is no decision.
+        """
+        raise NotImplementedError
+
+    def require(self, stage: Stage) -> None:
+        """Raise `ConfigError` unless the check serves this stage."""
+        if stage not in self.stages:
+            raise ConfigError(f"guardrail {self.name!r} cannot run at {stage}, only at {self.stages[0]}")

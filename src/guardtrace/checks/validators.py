@@ -1,0 +1,225 @@
+"""The validators of UiPath's service."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Final, TypeAlias
+
+from uipath.platform import guardrails as uipath
+from uipath.platform.guardrails.guardrails import EnumParameterValue, ValidatorParameter
+
+from guardtrace._core.check import BOTH_STAGES, Check, Decision
+from guardtrace._core.driver import Awaiting
+from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.files import read_scope
+from guardtrace._core.words import as_list, spelled
+from guardtrace._uipath.inquiry import Inquiry
+from guardtrace._uipath.wire import Definition, Failure
+from guardtrace.errors import ConfigError
+from guardtrace.telemetry.facts import AppliesTo
+from guardtrace.verdict import Stage
+
+_SERVED_STAGES: Final[dict[str, tuple[Stage, ...]]] = {
+    "prompt_injection": ("pre",),
+    "user_prompt_attacks": ("pre",),
+    "intellectual_property": ("post",),
+}
+_ENTITIES: Final = [each.value for each in (*uipath.PIIDetectionEntityType, *uipath.HarmfulContentEntityType)]
+_DETECTION_SCOPES: Final[dict[AppliesTo, str]] = {"prompts": "Text", "files": "Files", "both": "Both"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoteCheck(Check):
+    """A check that the service decides. `definition` is the same check as uipath-platform models it."""
+
+    definition: uipath.BuiltInValidatorGuardrail = field(repr=False)
+    wire: Definition = field(repr=False)
+
+    remote: ClassVar[bool] = True
+
+    async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
+        answer = await io.run(Inquiry(self.wire, evaluation, await evaluation.text(io)).decide())
+        if isinstance(answer, Failure):
+            raise answer.error()
+        return answer
+
+
+AnyCheck: TypeAlias = Check | uipath.BuiltInValidatorGuardrail | uipath.BuiltInGuardrailValidator
+
+
+def llm_judge(
+    rule: str,
+    *,
+    model: str,
+    name: str = "LLM judge",
+    description: str | None = None,
+    threshold: float = 2,
+    positive_examples: Sequence[str] = (),
+    negative_examples: Sequence[str] = (),
+    applies_to: str | None = None,
+) -> RemoteCheck:
+    """Ask a model whether the data breaks a rule written in plain language."""
+    return _build(
+        lambda: uipath.LLMAsJudgeValidator(
+            rule,
+            model,
+            threshold=threshold,
+            positive_examples=as_list(positive_examples),
+            negative_examples=as_list(negative_examples),
+        ),
+        name,
+        description,
+        applies_to,
+    )
+
+
+def pii(
+    entities: Iterable[str | uipath.PIIDetectionEntity],
+    *,
+    name: str = "PII",
+    description: str | None = None,
+    threshold: float = 0.5,
+    applies_to: str | None = None,
+) -> RemoteCheck:
+    """Find personal data. `threshold` is for the entities that are given by name alone."""
+    return _build(
+        lambda: uipath.PIIValidator(_entities(entities, uipath.PIIDetectionEntity, threshold)),
+        name,
+        description,
+        applies_to,
+    )
+
+
+def harmful_content(
+    entities: Iterable[str | uipath.HarmfulContentEntity] = tuple(uipath.HarmfulContentEntityType),
+    *,
+    name: str = "Harmful content",
+    description: str | None = None,
+    threshold: int = 2,
+    applies_to: str | None = None,
+) -> RemoteCheck:
+    """Find hate, self-harm, sexual or violent content."""
+    return _build(
+        lambda: uipath.HarmfulContentValidator(_entities(entities, uipath.HarmfulContentEntity, threshold)),
+        name,
+        description,
+        applies_to,
+    )
+
+
+def prompt_injection(
+    threshold: float = 0.5,
+    *,
+    name: str = "Prompt injection",
+    description: str | None = None,
+    applies_to: str | None = None,
+) -> RemoteCheck:
+    """Find injected instructions. UiPath deprecates this validator in favour of `user_prompt_attacks`."""
+    return _build(lambda: uipath.PromptInjectionValidator(threshold), name, description, applies_to)
+
+
+def user_prompt_attacks(
+    *, name: str = "User prompt attacks", description: str | None = None, applies_to: str | None = None
+) -> RemoteCheck:
+    """Find attempts to subvert the model."""
+    return _build(uipath.UserPromptAttacksValidator, name, description, applies_to)
+
+
+def intellectual_property(
+    entities: Iterable[str] = tuple(uipath.IntellectualPropertyEntityType),
+    *,
+    name: str = "Intellectual property",
+    description: str | None = None,
+    applies_to: str | None = None,
+) -> RemoteCheck:
+    """Find protected text or code in an answer."""
+    return _build(
+        lambda: uipath.IntellectualPropertyValidator(as_list(entities)), name, description, applies_to
+    )
+
+
+def byo(
+    validator_name: str,
+    *,
+    parameters: Sequence[ValidatorParameter] = (),
+    name: str | None = None,
+    description: str | None = None,
+) -> RemoteCheck:
+    """Ask a validator that the tenant has connected itself. Its parameters go out as they are."""
+    return _build(
+        lambda: uipath.ByoValidator(validator_name, parameters=parameters),
+        name or validator_name,
+        description,
+        None,
+    )
+
+
+def as_check(check: AnyCheck) -> Check:
+    """Accept our checks and uipath-platform's guardrails and validators alike."""
+    if isinstance(check, Check):
+        return check
+    if isinstance(check, uipath.BuiltInValidatorGuardrail):
+        return _remote(check)
+    if isinstance(check, uipath.BuiltInGuardrailValidator):
+        return _build(lambda: check, type(check).__name__, None, None)
+    raise ConfigError(
+        f"expected a check such as llm_judge(...) or rules(...), or a built-in guardrail or validator of "
+        f"uipath-platform, not {type(check).__name__}"
+    )
+
+
+def _entities(entities: Iterable[Any], kind: Callable[[str, Any], Any], threshold: float) -> list[Any]:
+    return [
+        kind(spelled(entity, _ENTITIES) or entity, threshold) if isinstance(entity, str) else entity
+        for entity in as_list(entities)
+    ]
+
+
+def _build(
+    validator: Callable[[], uipath.BuiltInGuardrailValidator],
+    name: str,
+    description: str | None,
+    applies_to: str | None,
+) -> RemoteCheck:
+    try:
+        definition = validator().get_built_in_guardrail(name, description, True)
+    except ValueError as error:
+        # The validators' own messages are content-free; pydantic's quote the value.
+        problem = str(error) if type(error) is ValueError else "a parameter has the wrong type"
+    else:
+        if applies_to is not None:
+            stated, source = read_scope([{"id": "appliesTo", "value": applies_to}])
+            value = _DETECTION_SCOPES[stated] if source == "explicit" else str(applies_to)
+            definition.validator_parameters.append(EnumParameterValue.model_validate(_scope_parameter(value)))
+        return _remote(definition)
+    raise ConfigError(f"guardrail {name!r}: {problem}")
+
+
+def _remote(definition: uipath.BuiltInValidatorGuardrail) -> RemoteCheck:
+    parameters = [each.model_dump(by_alias=True, warnings=False) for each in definition.validator_parameters]
+    applies_to, source = read_scope(parameters)
+    file_parameters = parameters
+    if definition.validator_type != uipath.BYO_VALIDATOR_TYPE:
+        scope = _scope_parameter(_DETECTION_SCOPES[applies_to])
+        others = [each for each in parameters if str(each["id"]).strip().lower() != "detectionscope"]
+        if scope not in parameters or len(others) + 1 != len(parameters):
+            file_parameters = [*others, scope]
+        if len(others) < len(parameters):  # A scope that the service cannot read might fail the text too.
+            parameters = file_parameters
+    elif not definition.byo_validator_name:
+        raise ConfigError(f"guardrail {definition.name!r}: a byo validator needs byoValidatorName")
+    return RemoteCheck(
+        name=definition.name,
+        validator=definition.validator_type,
+        description=definition.description or "",
+        stages=_SERVED_STAGES.get(definition.validator_type, BOTH_STAGES),
+        applies_to=applies_to,
+        applies_to_source=source,
+        definition=definition,
+        wire=Definition(
+            definition.validator_type, definition.byo_validator_name, parameters, file_parameters
+        ),
+    )
+
+
+def _scope_parameter(value: str) -> dict[str, Any]:
+    return {"$parameterType": "enum", "id": "detectionScope", "value": value}
