@@ -12,9 +12,9 @@ LAYERS = [
     "cli testing",
     "langgraph",
     "policy",
-    "guards",
     "default_client",
     "client",
+    "guards",
     "checks",
     "_uipath",
     "_core",
@@ -44,7 +44,8 @@ def loaded_by(code):
 
 
 def test_the_public_names_are_these_and_all_load():
-    expected = """BlockAction Check EscalateAction FileResult FilterAction Guard GuardrailAction
+    expected = """BlockAction Check ConfigError EscalateAction FileResult FilterAction Finding
+        Guard GuardrailAction
         GuardrailClient GuardrailError GuardrailExecutionStage GuardrailViolation LogAction
         LoggingSeverityLevel PIIDetectionEntity PIIDetectionEntityType Verdict byo harmful_content
         intellectual_property llm_judge load_policy pii prompt_injection rules

@@ -14,8 +14,6 @@ from guardtrace import (
     LoggingSeverityLevel,
     rules,
 )
-from guardtrace._core.driver import AWAITING, BLOCKING, drive
-from guardtrace.guards.runner import Site, enforce
 from guardtrace.sandbox import Fault, Sandbox
 from tests.langgraph.agents import Censor
 from tests.support import BAD, inputs, judge
@@ -25,8 +23,8 @@ from tests.support import BAD, inputs, judge
 def apply(request, client):
     def apply(guards, data):
         if request.param == "sync":
-            return drive(enforce(guards, data, Site(BLOCKING, "llm", "pre")))
-        return asyncio.run(enforce(guards, data, Site(AWAITING, "llm", "pre")))
+            return client.enforce_sync(guards, data, scope="llm")
+        return asyncio.run(client.enforce(guards, data, scope="llm"))
 
     return apply
 

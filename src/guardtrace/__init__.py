@@ -27,20 +27,22 @@ if TYPE_CHECKING:
         user_prompt_attacks,
     )
     from guardtrace.client import GuardrailClient
-    from guardtrace.errors import GuardrailError, GuardrailViolation
+    from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
     from guardtrace.guards.actions import BlockAction, FilterAction, LogAction
     from guardtrace.guards.escalation import EscalateAction
     from guardtrace.guards.guard import Guard
     from guardtrace.policy import load_policy
     from guardtrace.telemetry.setup import setup_telemetry
-    from guardtrace.verdict import FileResult, Verdict
+    from guardtrace.verdict import FileResult, Finding, Verdict
 
 __all__ = [
     "BlockAction",
     "Check",
+    "ConfigError",
     "EscalateAction",
     "FileResult",
     "FilterAction",
+    "Finding",
     "Guard",
     "GuardrailAction",
     "GuardrailClient",
@@ -78,12 +80,12 @@ _HOMES = {
         "user_prompt_attacks",
     ),
     "guardtrace.client": ("GuardrailClient",),
-    "guardtrace.errors": ("GuardrailError", "GuardrailViolation"),
+    "guardtrace.errors": ("ConfigError", "GuardrailError", "GuardrailViolation"),
     "guardtrace.guards.escalation": ("EscalateAction",),
     "guardtrace.guards.guard": ("Guard",),
     "guardtrace.policy": ("load_policy",),
     "guardtrace.telemetry.setup": ("setup_telemetry",),
-    "guardtrace.verdict": ("FileResult", "Verdict"),
+    "guardtrace.verdict": ("FileResult", "Finding", "Verdict"),
     "uipath.platform.guardrails": (
         "GuardrailAction",
         "GuardrailExecutionStage",

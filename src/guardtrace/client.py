@@ -1,6 +1,7 @@
 """The client that users hold."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, Self
 
 from opentelemetry.metrics import MeterProvider
@@ -15,6 +16,8 @@ from guardtrace._uipath.service import Service
 from guardtrace._uipath.settings import load_settings
 from guardtrace.checks.validators import AnyCheck, as_check
 from guardtrace.errors import ConfigError
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.plain import enforce_plain
 from guardtrace.telemetry.recorder import Recorder
 from guardtrace.verdict import Verdict
 
@@ -45,7 +48,7 @@ class GuardrailClient:
         settings = functools.partial(load_settings, base_url, token, client_id, client_secret)
         self._service = Service(settings, max_connections)
         self.environment = Environment(
-            Recorder(tracer_provider, meter_provider), timeout, {Service: self._service}
+            Recorder(tracer_provider, meter_provider), timeout, self._service.tenant, {Service: self._service}
         )
 
     async def evaluate(
@@ -77,6 +80,55 @@ class GuardrailClient:
         """As `evaluate`, blocking the calling thread."""
         return drive(self._evaluate(BLOCKING, check, data, attachments, scope, stage, input))
 
+    async def enforce(
+        self,
+        guards: Guard | Iterable[Guard],
+        data: Any,
+        *,
+        attachments: Any = (),
+        scope: str = "agent",
+        stage: str = "pre",
+        input: Any = None,
+        tool: str | None = None,
+        thread: str | None = None,
+    ) -> Any:
+        """Apply guards and their actions without LangGraph, and return the data to go on with.
+
+        Raises `GuardrailViolation` if a guard blocks or refuses, and `GuardrailError` if it has no verdict.
+
+        Args:
+            guards: One guard or several, such as a policy. Those for another scope or stage are left out.
+            data: Text or a structure. At post, the output.
+            attachments: The files that go with it.
+            scope: `agent`, `llm` or `tool`.
+            stage: `pre` or `post`.
+            input: At post, what local rules receive as the input.
+            tool: At tool scope, the tool's name.
+            thread: The conversation's id. Masks keep their placeholders within it.
+        """
+        return await enforce_plain(
+            AWAITING, self.environment, guards, data, attachments, scope, stage, input, tool, thread
+        )
+
+    def enforce_sync(
+        self,
+        guards: Guard | Iterable[Guard],
+        data: Any,
+        *,
+        attachments: Any = (),
+        scope: str = "agent",
+        stage: str = "pre",
+        input: Any = None,
+        tool: str | None = None,
+        thread: str | None = None,
+    ) -> Any:
+        """As `enforce`, blocking the calling thread."""
+        return drive(
+            enforce_plain(
+                BLOCKING, self.environment, guards, data, attachments, scope, stage, input, tool, thread
+            )
+        )
+
     async def aclose(self) -> None:
         """Close the connections. A later call opens new ones."""
         await self._service.pool.aclose()
@@ -104,7 +156,9 @@ class GuardrailClient:
         if not check.remote:
             check.require(stage)
         where = one_of(scope, SCOPES, "scope")
-        files = plan_files(attachments, check.applies_to, where, tool_files=False)
+        files = plan_files(
+            attachments, check.applies_to, where, tool_files=False, reads_local=check.reads_local_files
+        )
         evaluation = Evaluation(self.environment, check, where, stage, Data(data, input, stage), files)
         try:
             await evaluation.run(io)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 ErrorKind = Literal[
     "timeout",
     "unreachable",
+    "breaker_open",
     "rate_limited",
     "service_error",
     "bad_response",
@@ -23,7 +24,7 @@ ErrorKind = Literal[
 ]
 
 OUTAGE_KINDS: Final[frozenset[ErrorKind]] = frozenset(
-    {"timeout", "unreachable", "rate_limited", "service_error", "bad_response"}
+    {"timeout", "unreachable", "breaker_open", "rate_limited", "service_error", "bad_response"}
 )
 """The service's trouble rather than the caller's: a guard that only logs rides these out."""
 

@@ -376,7 +376,7 @@ def test_any_line_is_one_case_or_an_error_with_its_number(service, tmp_path, edi
 
 
 def documented_commands():
-    page = (ROOT / "docs" / "check.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "trying-rules.md").read_text(encoding="utf-8")
     for block in re.findall(r"```console\n(.*?)```", page, re.DOTALL):
         for example in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
             command, _, output = example.replace("\\\n", "").partition("\n")

@@ -1,12 +1,15 @@
 """The one protocol through which an evaluation knows a check."""
 
+import functools
+import uuid
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
 
 from guardtrace._core.driver import Awaiting
+from guardtrace._core.payload import digest
 from guardtrace.errors import ConfigError
 from guardtrace.telemetry.facts import AppliesTo, ScopeSource
-from guardtrace.verdict import Stage
+from guardtrace.verdict import Finding, Stage
 
 if TYPE_CHECKING:
     from guardtrace._core.evaluation import Evaluation
@@ -19,6 +22,7 @@ class Decision(NamedTuple):
 
     passed: bool
     reason: str = ""
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +47,24 @@ class Check:
 
     remote: ClassVar[bool] = False
     """Whether `decide` waits on a network. It then runs on an event loop, beside its neighbours."""
+    reads_local_files: ClassVar[bool] = False
+    """Whether it judges `Inline` files and `Path` objects, which it finds in `evaluation.files.local`."""
+    portable: ClassVar[bool] = False
+    """Whether two checks that `describe` themselves alike always decide alike, in any process."""
+
+    def describe(self) -> object:
+        """All that is known of what the check asks, in JSON's types. It is only ever hashed."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def version(self) -> str:
+        """A short digest that changes when the check's definition does."""
+        return digest(self.validator, self.describe())[:12]
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same for two checks only if a verdict of one holds for the other."""
+        return digest(self.validator, self.describe()) if self.portable else uuid.uuid4().hex
 
     async def decide(self, io: Awaiting, evaluation: "Evaluation") -> Decision:
         """Judge `evaluation.data`, and note what became of each file in `evaluation.files`.

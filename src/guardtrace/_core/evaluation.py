@@ -1,15 +1,15 @@
 """Runs one check and records its span."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Self, TypeVar
 
 from guardtrace._core.check import Check, Decision
 from guardtrace._core.data import Data
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.files import Files
 from guardtrace.errors import GuardrailError
-from guardtrace.telemetry.facts import ActionKind, Findings, Outcome, Subject
+from guardtrace.telemetry.facts import ActionKind, Findings, Mode, Outcome, Part, Run, SkipReason, Subject
 from guardtrace.telemetry.recorder import Recorder, Recording
 from guardtrace.verdict import Fallback, FileResult, Scope, Stage, Verdict
 
@@ -18,14 +18,19 @@ TEXT_SECONDS: Final = 30.0
 FILES_SECONDS: Final = 150.0
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Environment:
     """What a client lends to each of its evaluations."""
 
     recorder: Recorder
     timeout: float | None
+    tenant: Callable[[], str]
+    """Names who answers this client's remote checks."""
     connections: Mapping[type, Any]
     """What checks need to reach their judges, by its type."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a guard shares its client.
 
 
 class Evaluation:
@@ -41,6 +46,10 @@ class Evaluation:
         files: Files,
         *,
         fail_fast: bool = False,
+        timeout: float | None = None,
+        mode: Mode = "enforce",
+        part: Part = "turn",
+        run: Run | None = None,
     ) -> None:
         self.check = check
         self.data = data
@@ -51,6 +60,7 @@ class Evaluation:
         self.input_length = 0
         self.fell_back = False
         self._environment = environment
+        self._timeout = timeout or environment.timeout
         self.recording = Recording(
             environment.recorder,
             Subject(
@@ -61,13 +71,17 @@ class Evaluation:
                 check.applies_to,
                 check.applies_to_source,
                 files.gate,
+                check.version,
+                mode,
+                part,
+                run,
             ),
         )
 
     @property
     def seconds(self) -> float:
         """How long a remote check may take."""
-        return self._environment.timeout or (FILES_SECONDS if self.files.references else TEXT_SECONDS)
+        return self._timeout or (FILES_SECONDS if self.files.answers else TEXT_SECONDS)
 
     def connection(self, kind: type[T]) -> T:
         found: T = self._environment.connections[kind]
@@ -86,7 +100,7 @@ class Evaluation:
         except GuardrailError as error:
             self.fail(error)
         else:
-            self._conclude(decision)
+            self.conclude(decision)
 
     def fail(self, error: GuardrailError) -> None:
         self.recording.stop_clock()
@@ -94,7 +108,7 @@ class Evaluation:
         self.result.trace_id = self.recording.trace_id
 
     def finish(
-        self, *, action: ActionKind | None = None, allowed: bool = False, skipped: bool = False
+        self, *, action: ActionKind | None = None, allowed: bool = False, skipped: SkipReason | None = None
     ) -> None:
         result, error = self.result, None
         outcome: Outcome
@@ -121,16 +135,19 @@ class Evaluation:
                 ledger.names_truncated,
                 ledger.unsupported_type,
                 self.input_length,
+                len(ledger.reused),
+                skipped,
             )
         )
 
-    def _conclude(self, decision: Decision) -> None:
+    def conclude(self, decision: Decision) -> None:
         self.recording.stop_clock()
         files = self.files.results()
         degraded = _any_of(files, ("malformed", "rejected", "unanswered"))
         trace_id = self.recording.trace_id
+        passed, reason, findings = decision
         self.result = Verdict(
-            decision.passed, decision.reason, degraded, self._fallback(), files, trace_id, self.check.name
+            passed, reason, degraded, self._fallback(), files, trace_id, self.check.name, findings
         )
 
     def _fallback(self) -> Fallback | None:

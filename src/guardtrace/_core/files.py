@@ -1,14 +1,16 @@
 """Decides which files are in scope, and projects them to the references that the service takes."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Final, TypedDict
 from uuid import UUID
 
 from uipath.platform.attachments import Attachment
 
-from guardtrace._core.payload import well_formed
+from guardtrace._core.payload import digest, well_formed
 from guardtrace.telemetry.facts import AppliesTo, Gate, ScopeSource
 from guardtrace.verdict import FileResult, FileStatus, Scope
 
@@ -16,8 +18,6 @@ MAX_FILES: Final = 100
 BATCH_SIZE: Final = 5
 MAX_NAME_UNITS: Final = 260
 
-INLINE: Final = object()
-"""Stands for an image or file embedded in a message, which has no reference to send."""
 
 _UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EXTENSION: Final = re.compile(r"\.[A-Za-z0-9]{1,16}\Z")
@@ -53,6 +53,18 @@ _OWN_KEYS: Final = frozenset({"id", "ID", "Id", "fileName", "FullName"})
 """A mapping with one of these is an attachment itself, and not a mapping of them."""
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Inline:
+    """An image or file embedded in a message, which has no reference that the service could take."""
+
+    block: Mapping[str, Any]
+    """The content block, in LangChain's spelling or a provider's."""
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self.block)
+
+
 class Reference(TypedDict):
     id: str
     fileName: str
@@ -64,32 +76,47 @@ class Files:
     """The ledger of one evaluation's files. Each reference starts out unanswered."""
 
     gate: Gate
+    reads_local: bool = False
+    known: Mapping[str, FileStatus] = field(default_factory=dict)
+    """What receipts say of files that need not be sent again, by key."""
     references: list[Reference] = field(default_factory=list)
+    local: dict[str, Inline | Path] = field(default_factory=dict)
+    """Files for a check that reads them itself, by key."""
     answers: dict[str, FileStatus] = field(default_factory=dict)
+    """What the check made of each file that it was given, by id or key."""
+    reused: dict[str, FileStatus] = field(default_factory=dict)
     inline: int = 0
     names_truncated: int = 0
     unsupported_type: int = 0
-    _entries: list[tuple[str | None, FileStatus | None]] = field(default_factory=list)
+    _entries: list[tuple[str | None, str, FileStatus | None]] = field(default_factory=list)
 
     def add(self, entry: object) -> None:
         raw_id, name, mime = _read(entry)
         file_id = _canonical(raw_id)
+        local = entry if self.reads_local and isinstance(entry, Inline | Path) else None
+        key = file_id or (_local_key(local) if local else "")
         status: FileStatus | None = None
         if self.gate != "open":
             status = "gated"
-        elif file_id is None:
+        elif not key:
             status = "malformed"
-            self.inline += entry is INLINE
-        elif file_id in self.answers:
+            self.inline += isinstance(entry, Inline)
+        elif key in self.answers or key in self.reused:
             status = "duplicate"
+        elif key in self.known:
+            status = self.reused[key] = self.known[key]
         else:
-            self.answers[file_id] = "unanswered"
-            if len(self.answers) <= MAX_FILES:  # Past that, the evaluation is refused.
-                self.references.append(self._project(file_id, _text(name), _text(mime)))
-        self._entries.append((file_id, status))
+            self.answers[key] = "unanswered"
+            if local:
+                self.local[key] = local
+            elif len(self.answers) <= MAX_FILES:  # Past that, the evaluation is refused.
+                self.references.append(self._project(key, _text(name), _text(mime)))
+        self._entries.append((file_id, key, status))
 
     def results(self) -> tuple[FileResult, ...]:
-        return tuple([FileResult(key, status or self.answers[key or ""]) for key, status in self._entries])
+        return tuple(
+            [FileResult(file_id, status or self.answers[key]) for file_id, key, status in self._entries]
+        )
 
     def _project(self, file_id: str, name: str, mime: str) -> Reference:
         mime = mime or _READABLE.get(_extension(name).lower(), "application/octet-stream")
@@ -116,12 +143,18 @@ def read_scope(parameters: Iterable[Mapping[str, Any]]) -> tuple[AppliesTo, Scop
     return (value, "explicit") if value and not stated else ("both", "unrecognized")
 
 
-def plan_files(attachments: object, applies_to: AppliesTo, scope: Scope, tool_files: bool) -> Files:
+def plan_files(
+    attachments: object,
+    applies_to: AppliesTo,
+    scope: Scope,
+    tool_files: bool,
+    *,
+    reads_local: bool = False,
+    known: Mapping[str, FileStatus] | None = None,
+) -> Files:
     """Gate and project the attachments. Never raises: what cannot be read is counted as malformed."""
-    if scope == "tool" and not tool_files:
-        files = Files("tool_scope")
-    else:
-        files = Files("prompts_only" if applies_to == "prompts" else "open")
+    gate: Gate = "prompts_only" if applies_to == "prompts" else "open"
+    files = Files("tool_scope" if scope == "tool" and not tool_files else gate, reads_local, known or {})
     for entry in entries_of(attachments):
         files.add(entry)
     return files
@@ -134,7 +167,7 @@ def entries_of(attachments: Any) -> list[Any]:
     entries: list[Any] = []
     try:
         if not isinstance(attachments, Mapping):
-            single = isinstance(attachments, str | bytes) or _read(attachments)[0] is not None
+            single = isinstance(attachments, str | bytes | Path) or _read(attachments)[0] is not None
             entries.extend([attachments] if single else attachments)
         elif not _OWN_KEYS.isdisjoint(attachments):
             entries.append(attachments)
@@ -180,6 +213,10 @@ def _read(entry: Any) -> tuple[Any, Any, Any]:
         )
     except Exception:
         return None, None, None
+
+
+def _local_key(file: Inline | Path) -> str:
+    return file.key if isinstance(file, Inline) else f"path:{file}"
 
 
 def _canonical(value: object) -> str | None:

@@ -29,6 +29,10 @@ class Service:
         self._ready: tuple[Settings, str | Tokens] | None = None
         self._loading: asyncio.Future[Failure | None] | None = None
 
+    def tenant(self) -> str:
+        """Where this client's requests go; empty until the first has been made."""
+        return str(self._ready[0].endpoint.url) if self._ready else ""
+
     async def ask(
         self, body: Sequence[bytes], files: int, recording: Recording, deadline: float
     ) -> Answer | Failure:

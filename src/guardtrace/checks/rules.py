@@ -27,6 +27,9 @@ class RulesCheck(Check):
 
     rules: tuple[Rule, ...] = field(repr=False)
 
+    def describe(self) -> object:
+        return [getattr(rule.function, "__qualname__", "") for rule in self.rules]
+
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
         arguments = await evaluation.data.arguments(io)
         evaluation.input_length = await evaluation.data.length(io)

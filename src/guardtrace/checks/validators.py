@@ -35,6 +35,10 @@ class RemoteCheck(Check):
     wire: Definition = field(repr=False)
 
     remote: ClassVar[bool] = True
+    portable: ClassVar[bool] = True
+
+    def describe(self) -> object:
+        return [self.wire.byo_name, self.wire.parameters]
 
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
         answer = await io.run(Inquiry(self.wire, evaluation, await evaluation.text(io)).decide())

@@ -19,8 +19,7 @@ for command in (
     _demo.demo,
     _check.check,
     sandbox.sandbox,
-    _oncall.fallbacks,
-    _oncall.explain,
+    *_oncall.COMMANDS,
     _doctor.doctor,
 ):
     app.command()(command)

@@ -3,13 +3,13 @@
 import copy
 import re
 from collections.abc import Iterable
-from typing import Any, Final, Literal, Self
+from typing import Any, Final, Literal, Protocol, Self
 
 from uipath.platform.guardrails import BuiltInValidatorGuardrail, GuardrailAction
 
+from guardtrace._core.evaluation import Environment
 from guardtrace._core.words import SCOPES, STAGES, as_list, one_of
 from guardtrace.checks.validators import AnyCheck, as_check
-from guardtrace.client import GuardrailClient
 from guardtrace.errors import OUTAGE_KINDS, ConfigError, GuardrailError
 from guardtrace.guards.actions import Action, BlockAction, as_action
 from guardtrace.verdict import Scope, Stage
@@ -17,6 +17,10 @@ from guardtrace.verdict import Scope, Stage
 Policy = Literal["raise", "allow"]
 _POLICIES: Final[tuple[Policy, ...]] = ("raise", "allow")
 _BLOCK: Final = BlockAction()
+
+
+class Client(Protocol):
+    environment: Environment
 
 
 class Guard:
@@ -54,7 +58,7 @@ class Guard:
         self.on_degraded = one_of(on_degraded, _POLICIES, "on_degraded")
         self.enabled_for_evals = enabled_for_evals
         self.tool_files = tool_files
-        self.client: GuardrailClient | None = None
+        self.client: Client | None = None
 
     def __repr__(self) -> str:
         where = f"scopes={self.scopes and sorted(self.scopes)}, tools={self.tools and sorted(self.tools)}"
@@ -70,16 +74,22 @@ class Guard:
         """Whether the data must be kept from everyone until this guard has run."""
         return self.action.kind != "log" or self.on_degraded == "raise" or self.on_error == "raise"
 
-    def using(self, client: GuardrailClient | None) -> Self:
+    def using(self, client: Client | None) -> Self:
         """A copy that asks this client instead of the default one."""
         bound = copy.copy(self)
         bound.client = client or self.client
         return bound
 
-    def applies(self, scope: Scope, stage: Stage) -> bool:
-        return stage in self.stages and (self.scopes is None or scope in self.scopes)
+    def applies(self, scope: Scope, stage: Stage | None = None, tool: str | None = None) -> bool:
+        """Whether the guard runs at this scope, and at this stage and for this tool where they are given."""
+        return (
+            (stage is None or stage in self.stages)
+            and (self.scopes is None or scope in self.scopes)
+            and (scope != "tool" or tool is None or self.covers(tool))
+        )
 
     def covers(self, tool: str) -> bool:
+        """Whether the guard names this tool, or names none."""
         return self.tools is None or tool_key(tool) in self.tools
 
     def fails_open_on(self, error: GuardrailError) -> bool:
@@ -109,6 +119,12 @@ class Guard:
         if self.tools and "tool" not in named:
             raise ConfigError(f"guardrail {self.check.name!r} names tools, but its scopes leave out 'tool'")
         return named
+
+
+def guards_of(guards: Iterable[Any], client: Client | None) -> tuple[Guard, ...]:
+    """Guards bound to a client. A bare check blocks, and a list, such as a policy, is spread out."""
+    flat = [each for item in guards for each in (item if isinstance(item, list | tuple) else [item])]
+    return tuple((each if isinstance(each, Guard) else Guard(each)).using(client) for each in flat)
 
 
 def tool_key(name: str) -> str:

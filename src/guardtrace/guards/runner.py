@@ -8,10 +8,9 @@ from typing import Any, Protocol
 
 from guardtrace._core.data import Data
 from guardtrace._core.driver import AWAITING, Awaiting, Pending
-from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.evaluation import Environment, Evaluation
 from guardtrace._core.files import entries_of, id_of, mentioned, plan_files
 from guardtrace._uipath.wire import execution_source
-from guardtrace.default_client import default_client
 from guardtrace.errors import GuardrailError
 from guardtrace.guards.actions import Firing
 from guardtrace.guards.guard import Guard
@@ -33,6 +32,8 @@ class Site:
     """One place in one run where guards apply. It gathers their verdicts."""
 
     io: Awaiting
+    environment: Environment
+    """For guards that have no client of their own."""
     scope: Scope
     stage: Stage
     attachments: Any = ()
@@ -101,7 +102,7 @@ class _Turn:
 
     def __init__(self, guard: Guard, data: Data, site: Site) -> None:
         self._guard = guard
-        self._environment = (guard.client or default_client()).environment
+        self._environment = guard.client.environment if guard.client else site.environment
         self._data = data
         self._site = site
         self._evaluation: Evaluation | None = None
@@ -127,13 +128,19 @@ class _Turn:
             }:
                 self._recalled = recalled
                 return
-        files = plan_files(attachments, guard.check.applies_to, site.scope, guard.tool_files)
+        files = plan_files(
+            attachments,
+            guard.check.applies_to,
+            site.scope,
+            guard.tool_files,
+            reads_local=guard.check.reads_local_files,
+        )
         fail_fast = guard.action.kind == "block"
         evaluation = Evaluation(
             self._environment, guard.check, site.scope, site.stage, self._data, files, fail_fast=fail_fast
         )
         if not guard.enabled_for_evals and execution_source() == "eval":
-            evaluation.finish(skipped=True)
+            evaluation.finish(skipped="evaluation_run")
             return
         self._evaluation = evaluation
         if at_once:

@@ -1,14 +1,15 @@
 """One guarded call. Nodes, middleware and decorators all check their data through this."""
 
-from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphInterrupt
 
 from guardtrace._core.driver import BLOCKING, Awaiting
-from guardtrace._core.files import INLINE
+from guardtrace._core.files import Inline
 from guardtrace._core.payload import Parts
+from guardtrace.default_client import default_client
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.runner import Site, enforce
@@ -21,12 +22,6 @@ from guardtrace.langgraph._scrub import scrub
 from guardtrace.verdict import Scope, Stage, Verdict
 
 T = TypeVar("T")
-
-
-def guards_of(guards: Iterable[Any], client: Any) -> tuple[Guard, ...]:
-    """Guards bound to a client. A bare check blocks, and a list, such as a policy, is spread out."""
-    flat = [each for item in guards for each in (item if isinstance(item, list | tuple) else [item])]
-    return tuple((each if isinstance(each, Guard) else Guard(each)).using(client) for each in flat)
 
 
 class Guarding:
@@ -46,11 +41,7 @@ class Guarding:
 
     def at(self, scope: Scope, stage: Stage, tool: str | None = None) -> list[Guard]:
         """The guards that apply here."""
-        return [
-            guard
-            for guard in self._guards
-            if guard.applies(scope, stage) and (scope != "tool" or tool is None or guard.covers(tool))
-        ]
+        return [guard for guard in self._guards if guard.applies(scope, stage, tool)]
 
     def buffers_output(self, scope: Scope, tool: str | None = None) -> bool:
         return any(guard.buffers_output for guard in self.at(scope, "post", tool))
@@ -74,8 +65,19 @@ class Guarding:
         if self._files is None:
             self._files = run_files(self.task, self._state)
         journal = await self._journal()
-        files = [*self._files, *[INLINE] * inline]
-        site = Site(self.io, scope, stage, files, input, tool, journal, self.act, self.verdicts)
+        files = [*self._files, *[Inline({})] * inline]
+        site = Site(
+            self.io,
+            default_client().environment,
+            scope,
+            stage,
+            files,
+            input,
+            tool,
+            journal,
+            self.act,
+            self.verdicts,
+        )
         try:
             return await enforce(guards, data, site, text)
         except GraphInterrupt as raised:

@@ -104,7 +104,7 @@ class Decorator:
 
     def _require(self, scope: Scope, tool: str | None) -> None:
         guard = self._guard
-        if (guard.scopes and scope not in guard.scopes) or (scope == "tool" and not guard.covers(tool or "")):
+        if not guard.applies(scope, tool=tool):
             raise ConfigError(
                 f"guardrail {guard.check.name!r}: its scopes or tools leave out what it decorates"
             )

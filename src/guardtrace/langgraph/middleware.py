@@ -18,7 +18,7 @@ from langgraph.types import Command
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
-from guardtrace.guards.guard import Guard, tool_key
+from guardtrace.guards.guard import Guard, guards_of, tool_key
 from guardtrace.langgraph._adapters.exchange import Exchange
 from guardtrace.langgraph._adapters.models import guarded_model_class
 from guardtrace.langgraph._adapters.tools import guard_call
@@ -26,7 +26,7 @@ from guardtrace.langgraph._compat import quiet
 from guardtrace.langgraph._compat.views import view
 from guardtrace.langgraph._content.messages import Reading, unseen_from
 from guardtrace.langgraph._content.state import check_state
-from guardtrace.langgraph._guarding import Guarding, guards_of
+from guardtrace.langgraph._guarding import Guarding
 from guardtrace.verdict import Scope
 
 

@@ -13,10 +13,10 @@ from guardtrace._core.payload import fields_of
 from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
-from guardtrace.guards.guard import Guard
+from guardtrace.guards.guard import Guard, guards_of
 from guardtrace.langgraph._compat.quiet import within
 from guardtrace.langgraph._content.state import VERDICTS_FIELD, check_state
-from guardtrace.langgraph._guarding import Guarding, guards_of
+from guardtrace.langgraph._guarding import Guarding
 from guardtrace.verdict import Scope, Stage
 
 Source = str | Callable[[Any], Any]

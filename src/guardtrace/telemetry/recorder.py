@@ -218,8 +218,8 @@ class Recording:
                 marker = {names.NAME: self._subject.name, names.MALFORMED: counts["malformed"]}
                 with _harmless:
                     self.recorder.start_span(names.MALFORMED_SPAN, self._own, marker).end()
-            if findings.outcome == "skipped":
-                attributes[names.SKIP_REASON] = "evaluation_run"
+            if findings.skip_reason:
+                attributes[names.SKIP_REASON] = findings.skip_reason
             self.span.set_attributes(attributes)
             if findings.error:
                 self.span.set_status(StatusCode.ERROR, findings.error)

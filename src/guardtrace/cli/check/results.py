@@ -121,7 +121,7 @@ def why_not(guard: Guard, sample: Sample) -> str | None:
 
 def _scope(guard: Guard, sample: Sample) -> Scope | None:
     wanted: tuple[Scope, ...] = (sample.place.scope,) if sample.place.scope else ("agent", "llm")
-    return next((scope for scope in wanted if guard.scopes is None or scope in guard.scopes), None)
+    return next((scope for scope in wanted if guard.applies(scope)), None)
 
 
 async def _ask(client: GuardrailClient, guard: Guard, sample: Sample) -> Answer:

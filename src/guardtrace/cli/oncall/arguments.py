@@ -70,3 +70,6 @@ def explain(
     raise typer.Exit(
         commands.explain(trace_id, jaeger=jaeger, files=files or (), show_all=show_all, as_json=as_json)
     )
+
+
+COMMANDS = (fallbacks, explain)

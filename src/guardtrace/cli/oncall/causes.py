@@ -64,6 +64,10 @@ class Cause(Enum):
         "The service could not be reached.",
         "Run guardtrace doctor where the agent runs: suspect DNS, the proxy, TLS or UIPATH_URL.",
     )
+    BREAKER_OPEN = (
+        "The service kept failing, so the client stopped asking it until a probe succeeds.",
+        "Look at the errors just before these: they name the cause.",
+    )
     RATE_LIMITED = (
         "The service is limiting the rate of calls.",
         "Run fewer jobs at once, or ask UiPath for a higher limit.",
@@ -125,6 +129,7 @@ ERROR_CAUSES = {
         Cause.UNREACHABLE,
         Cause.RATE_LIMITED,
         Cause.SERVICE_ERROR,
+        Cause.BREAKER_OPEN,
         Cause.BAD_RESPONSE,
         Cause.BAD_REQUEST,
         Cause.UNAUTHORIZED,

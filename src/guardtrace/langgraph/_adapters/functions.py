@@ -57,7 +57,7 @@ class _Guarded:
         with contextlib.suppress(NameError, TypeError):  # Names that exist only for a type checker.
             hints = typing.get_type_hints(function, include_extras=True)
         returns = hints.pop("return", None)
-        for_tools = all(guard.covers(self._name) and "tool" in (guard.scopes or {"tool"}) for guard in guards)
+        for_tools = all(guard.applies("tool", tool=self._name) for guard in guards)
         self._is_factory = _is_class(returns, PRODUCTS) or not for_tools
         self._not_data = {"self", "cls", *(name for name, hint in hints.items() if _is_injected(hint))}
 

@@ -19,13 +19,13 @@ from langgraph.types import Overwrite
 from uipath.platform.action_center.tasks import TaskRecipientType
 from uipath.platform.common import CreateEscalation
 
-from guardtrace.verdict import FileResult, Verdict
+from guardtrace.verdict import FileResult, Finding, Verdict
 
 NO_TASK_ID: Final = keys.NULL_TASK_ID
 CHECKPOINTER_KEY: Final = keys.CONFIG_KEY_CHECKPOINTER
 
 # These are plain data. Without this, LangGraph warns about them in a checkpoint, or refuses them.
-_STORED: Final = (Verdict, FileResult, CreateEscalation, TaskRecipientType)
+_STORED: Final = (Verdict, FileResult, Finding, CreateEscalation, TaskRecipientType)
 _msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in _STORED}
 
 
