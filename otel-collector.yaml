@@ -28,6 +28,8 @@ processors:
           - |-
             keep_keys(span.attributes, [
               "guardrail.name", "guardrail.validator", "guardrail.scope", "guardrail.stage",
+              "guardrail.version", "guardrail.mode", "guardrail.subject",
+              "guardrail.thread", "uipath.job.key", "uipath.trace.id",
               "guardrail.outcome", "guardrail.skip_reason", "guardrail.action",
               "guardrail.degraded", "guardrail.fallback",
               "guardrail.applies_to", "guardrail.applies_to.source",
@@ -37,7 +39,7 @@ processors:
               "guardrail.attachments.rejected", "guardrail.attachments.unanswered",
               "guardrail.attachments.flagged", "guardrail.attachments.inline",
               "guardrail.attachments.names_truncated", "guardrail.attachments.unsupported_type",
-              "guardrail.attachments.rejected_ids",
+              "guardrail.attachments.rejected_ids", "guardrail.attachments.reused",
               "guardrail.requests", "guardrail.input.length",
               "guardrail.request.attachments", "guardrail.request.attempt",
               "guardrail.error.allowed", "error.type", "http.response.status_code",
@@ -52,6 +54,7 @@ processors:
           - |-
             keep_keys(datapoint.attributes, [
               "guardrail.name", "guardrail.validator", "guardrail.scope", "guardrail.stage",
+              "guardrail.version", "guardrail.mode", "guardrail.skip_reason", "guardrail.telemetry.kind",
               "guardrail.outcome", "guardrail.action", "guardrail.degraded", "guardrail.fallback",
               "guardrail.attachments.gate", "guardrail.attachment.status",
               "guardrail.error.allowed", "error.type"

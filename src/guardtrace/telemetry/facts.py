@@ -4,7 +4,7 @@ import hashlib
 from typing import Any, Literal, NamedTuple
 
 from guardtrace.errors import ErrorKind
-from guardtrace.verdict import Fallback, FileResult, Scope, Stage
+from guardtrace.verdict import Fallback, FileResult, FileStatus, Scope, Stage
 
 AppliesTo = Literal["prompts", "files", "both"]
 ScopeSource = Literal["explicit", "absent", "unrecognized"]
@@ -64,3 +64,5 @@ class Findings(NamedTuple):
     input_length: int
     reused: int
     skip_reason: SkipReason | None
+    reused_statuses: tuple[FileStatus, ...] = ()
+    """The status of each reused file. An earlier evaluation has counted and logged these."""

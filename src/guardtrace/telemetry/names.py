@@ -14,11 +14,19 @@ REQUEST_SPAN: Final = "guardrail.request"
 FALLBACK_SPAN: Final = "guardrail.fallback"
 MALFORMED_SPAN: Final = "guardrail.malformed"
 """An instant child of an evaluation that met malformed files, so that a search by operation finds it."""
+RUN_SPAN: Final = "guardrail.run"
+"""An instant parent of a run's evaluations, where the application opened no span."""
 
 NAME: Final = "guardrail.name"
 VALIDATOR: Final = "guardrail.validator"
+VERSION: Final = "guardrail.version"
+MODE: Final = "guardrail.mode"
 GUARD_SCOPE: Final = "guardrail.scope"
 STAGE: Final = "guardrail.stage"
+SUBJECT: Final = "guardrail.subject"
+THREAD: Final = "guardrail.thread"
+JOB_KEY: Final = "uipath.job.key"
+JOB_TRACE_ID: Final = "uipath.trace.id"
 OUTCOME: Final = "guardrail.outcome"
 SKIP_REASON: Final = "guardrail.skip_reason"
 ACTION: Final = "guardrail.action"
@@ -35,6 +43,7 @@ ACCEPTED: Final = "guardrail.attachments.accepted"
 REJECTED: Final = "guardrail.attachments.rejected"
 UNANSWERED: Final = "guardrail.attachments.unanswered"
 FLAGGED: Final = "guardrail.attachments.flagged"
+REUSED: Final = "guardrail.attachments.reused"
 INLINE: Final = "guardrail.attachments.inline"
 NAMES_TRUNCATED: Final = "guardrail.attachments.names_truncated"
 UNSUPPORTED_TYPE: Final = "guardrail.attachments.unsupported_type"
@@ -51,14 +60,22 @@ REQUEST_FILES: Final = "guardrail.request.attachments"
 REQUEST_ATTEMPT: Final = "guardrail.request.attempt"
 
 FILE_STATUS: Final = "guardrail.attachment.status"
-"""A metric label: gated, malformed, duplicate, accepted (flagged included), rejected or unanswered."""
+"""A metric label: gated, malformed, duplicate, accepted (flagged included), rejected, unanswered, reused."""
+DROPPED_KIND: Final = "guardrail.telemetry.kind"
+"""A metric label: routine_span, span, log or metric."""
 
 SPAN_ATTRIBUTES: Final[dict[str, tuple[str, ...]]] = {
     EVALUATION_SPAN: (
         NAME,
         VALIDATOR,
+        VERSION,
+        MODE,
         GUARD_SCOPE,
         STAGE,
+        SUBJECT,
+        THREAD,
+        JOB_KEY,
+        JOB_TRACE_ID,
         OUTCOME,
         SKIP_REASON,
         ACTION,
@@ -75,6 +92,7 @@ SPAN_ATTRIBUTES: Final[dict[str, tuple[str, ...]]] = {
         REJECTED,
         UNANSWERED,
         FLAGGED,
+        REUSED,
         INLINE,
         NAMES_TRUNCATED,
         UNSUPPORTED_TYPE,
@@ -89,6 +107,7 @@ SPAN_ATTRIBUTES: Final[dict[str, tuple[str, ...]]] = {
     REQUEST_SPAN: (STATUS_CODE, REQUEST_FILES, REQUEST_ATTEMPT, ERROR_TYPE),
     FALLBACK_SPAN: (NAME, REQUEST_FILES),
     MALFORMED_SPAN: (NAME, MALFORMED),
+    RUN_SPAN: (),
 }
 
 
@@ -103,7 +122,20 @@ EVALUATIONS_METRIC: Final = Metric(
     "guardrail.evaluations",
     "{evaluation}",
     "Evaluations, by outcome.",
-    (NAME, VALIDATOR, GUARD_SCOPE, STAGE, OUTCOME, DEGRADED, ACTION, ERROR_TYPE, ERROR_ALLOWED),
+    (
+        NAME,
+        VALIDATOR,
+        VERSION,
+        MODE,
+        GUARD_SCOPE,
+        STAGE,
+        OUTCOME,
+        SKIP_REASON,
+        DEGRADED,
+        ACTION,
+        ERROR_TYPE,
+        ERROR_ALLOWED,
+    ),
 )
 DURATION_METRIC: Final = Metric(
     "guardrail.evaluation.duration",
@@ -135,5 +167,14 @@ METRICS: Final = (
     FALLBACKS_METRIC,
     REQUESTS_METRIC,
 )
+"""Those of evaluations. The first label of each is the guardrail's name."""
+
+RUNS_METRIC: Final = Metric("guardrail.runs", "{run}", "Top-level LangChain runs, guarded or not.", ())
+DROPPED_METRIC: Final = Metric(
+    "guardrail.telemetry.dropped", "{item}", "Telemetry that was given up, by kind.", (DROPPED_KIND,)
+)
+
+PROCESS_METRICS: Final = (RUNS_METRIC, DROPPED_METRIC)
+"""Those that `setup_telemetry` adds. They belong to no guardrail."""
 
 DURATION_BUCKETS: Final = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0, 150.0)

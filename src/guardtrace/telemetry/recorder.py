@@ -5,11 +5,14 @@ provider that raises costs the telemetry, never the verdict.
 """
 
 import contextlib
+import functools
 import logging
 import re
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any, Final, Self
+from uuid import UUID
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.instrumentation.utils import suppress_http_instrumentation
@@ -20,7 +23,7 @@ from uipath.platform.constants import HEADER_TRACEPARENT_ID
 
 from guardtrace.errors import ErrorKind
 from guardtrace.telemetry import names
-from guardtrace.telemetry.facts import Findings, Subject
+from guardtrace.telemetry.facts import Findings, Run, Subject
 
 logger: Final = logging.getLogger(names.SCOPE)
 
@@ -36,6 +39,7 @@ _STATUS_ATTRIBUTES: Final = {
     "unanswered": names.UNANSWERED,
 }
 _NO_EXEMPLAR: Final = trace.set_span_in_context(trace.INVALID_SPAN, context.Context())
+_roots: Final = threading.RLock()
 
 
 class _Harmless:
@@ -86,6 +90,27 @@ class Recorder:
             return self.tracer.start_span(name, parent, kind, attributes)
         return trace.INVALID_SPAN
 
+    def root_of(self, run: Run, caller: context.Context) -> Span:
+        """The parent of all the run's evaluations. It ends at once, since no one tells us when a run does."""
+        if run.root is None:
+            with _roots:
+                if run.root is None:
+                    span = self.start_span(names.RUN_SPAN, caller, {})
+                    with _harmless:
+                        span.end()
+                    if span.get_span_context().is_valid:
+                        run.root = trace.NonRecordingSpan(span.get_span_context())
+        return run.root or trace.INVALID_SPAN
+
+
+@functools.lru_cache(maxsize=8)
+def _job_attributes(job_key: str | None, trace_id: str | None) -> dict[str, str]:
+    attributes = {}
+    for name, value in ((names.JOB_KEY, job_key), (names.JOB_TRACE_ID, trace_id)):
+        with contextlib.suppress(ValueError):
+            attributes[name] = str(UUID((value or "").strip()))
+    return attributes
+
 
 class Recording:
     """One evaluation, from its start to its findings."""
@@ -111,17 +136,24 @@ class Recording:
         caller = context.get_current()
         if not trace.get_current_span(caller).get_span_context().is_valid:
             # UiPath's runtime tracks LangChain's spans outside the OpenTelemetry context.
-            caller = trace.set_span_in_context(
-                UiPathSpanUtils.get_external_current_span() or trace.INVALID_SPAN, caller
-            )
+            parent = UiPathSpanUtils.get_external_current_span() or trace.INVALID_SPAN
+            if subject.run and not parent.get_span_context().is_valid:
+                parent = recorder.root_of(subject.run, caller)
+            caller = trace.set_span_in_context(parent, caller)
+        thread = {names.THREAD: subject.run.thread} if subject.run and subject.run.thread else {}
         self.span = recorder.start_span(
             f"{names.EVALUATION_SPAN} {subject.name}",
             caller,
             {
                 names.NAME: subject.name,
                 names.VALIDATOR: subject.validator,
+                names.VERSION: subject.version,
+                names.MODE: subject.mode,
                 names.GUARD_SCOPE: subject.scope,
                 names.STAGE: subject.stage,
+                names.SUBJECT: subject.part,
+                **thread,
+                **_job_attributes(UiPathConfig.job_key, UiPathConfig.trace_id),
                 names.APPLIES_TO: subject.applies_to,
                 names.APPLIES_TO_SOURCE: subject.applies_to_source,
                 names.GATE: subject.gate,
@@ -158,25 +190,31 @@ class Recording:
         for file in findings.files:
             counts[file.status] += 1
         counts["accepted"] += counts["flagged"]
+        fresh = counts | {"reused": len(findings.reused_statuses)}
+        for status in findings.reused_statuses:
+            fresh["accepted" if status == "flagged" else status] -= 1
         labels: dict[str, Any] = {names.OUTCOME: findings.outcome, names.DEGRADED: findings.degraded}
+        if findings.skip_reason:
+            labels[names.SKIP_REASON] = findings.skip_reason
         if findings.action:
             labels[names.ACTION] = findings.action
         if findings.error:
             labels[names.ERROR_TYPE] = findings.error
             labels[names.ERROR_ALLOWED] = findings.error_allowed
         with _harmless:
-            self._count(findings, counts, labels)
+            self._count(findings, fresh, labels)
         with _harmless:
             self._end_span(findings, counts, labels)
-        if findings.error_allowed or (findings.degraded and not findings.error):
-            with _harmless:
-                self._warn(findings, counts)
+        with _harmless:
+            self._log(findings, fresh)
 
     def _count(self, findings: Findings, counts: dict[str, int], labels: dict[str, Any]) -> None:
         recorder, subject, exemplar = self.recorder, self._subject, self._own
         named = {names.NAME: subject.name}
         where = {
             names.VALIDATOR: subject.validator,
+            names.VERSION: subject.version,
+            names.MODE: subject.mode,
             names.GUARD_SCOPE: subject.scope,
             names.STAGE: subject.stage,
         }
@@ -190,7 +228,7 @@ class Recording:
                 recorder.requests.add(1, named | {names.ERROR_TYPE: request.error}, exemplar)
             else:
                 recorder.requests.add(1, named, _NO_EXEMPLAR)
-        for status in _STATUS_ATTRIBUTES:
+        for status in (*_STATUS_ATTRIBUTES, "reused"):
             if counts[status]:
                 which = {names.NAME: subject.name, names.GATE: subject.gate, names.FILE_STATUS: status}
                 recorder.attachments.add(
@@ -207,6 +245,7 @@ class Recording:
             attributes[names.FALLBACK] = findings.fallback or "none"
             attributes[names.OFFERED] = len(findings.files)
             attributes[names.FLAGGED] = counts["flagged"]
+            attributes[names.REUSED] = findings.reused
             attributes[names.NAMES_TRUNCATED] = findings.names_truncated
             attributes[names.UNSUPPORTED_TYPE] = findings.unsupported_type
             attributes[names.REQUESTS] = len(self.requests)
@@ -218,26 +257,29 @@ class Recording:
                 marker = {names.NAME: self._subject.name, names.MALFORMED: counts["malformed"]}
                 with _harmless:
                     self.recorder.start_span(names.MALFORMED_SPAN, self._own, marker).end()
-            if findings.skip_reason:
-                attributes[names.SKIP_REASON] = findings.skip_reason
             self.span.set_attributes(attributes)
             if findings.error:
                 self.span.set_status(StatusCode.ERROR, findings.error)
         self.span.end()
 
-    def _warn(self, findings: Findings, counts: dict[str, int]) -> None:
+    def _log(self, findings: Findings, fresh: dict[str, int]) -> None:
         if findings.error_allowed:
-            what = f"let the data through unchecked after the error {findings.error}"
-        else:
-            what = "left files unjudged: {rejected} rejected, {malformed} malformed, {unanswered} unanswered"
+            self._warn(f"let the data through unchecked after the error {findings.error}")
+        elif findings.degraded and not findings.error:
+            unjudged = {status: fresh[status] for status in ("rejected", "malformed", "unanswered")}
+            if any(unjudged.values()):
+                self._warn("left files unjudged: " + ", ".join(f"{n} {why}" for why, n in unjudged.items()))
+        subject = self._subject
+        if findings.action in ("block", "refuse") and subject.mode == "enforce":
+            verb = "blocked" if findings.action == "block" else "refused"
+            what = "earlier messages" if subject.part == "history" else "the data"
+            thread = f" in thread {subject.run.thread}" if subject.run and subject.run.thread else ""
+            self._warn(f"{verb} {what} at {subject.scope} {subject.stage}{thread}")
+
+    def _warn(self, what: str) -> None:
         token = context.attach(self._own)  # Ties the log record to the span.
         try:
-            logger.warning(
-                "Guardrail %r %s (trace %s)",
-                self._subject.name,
-                what.format(**counts),
-                self.trace_id or "none",
-            )
+            logger.warning("Guardrail %r %s (trace %s)", self._subject.name, what, self.trace_id or "none")
         finally:
             context.detach(token)
 
