@@ -19,9 +19,11 @@ LAYERS = [
     "_uipath",
     "_core",
     "telemetry",
+    "sandbox",
+    "_local",
+    "_text",
     "errors",
     "verdict",
-    "sandbox",
 ]
 
 
@@ -47,8 +49,8 @@ def test_the_public_names_are_these_and_all_load():
     expected = """BlockAction Check ConfigError EscalateAction FileResult FilterAction Finding
         Guard GuardrailAction
         GuardrailClient GuardrailError GuardrailExecutionStage GuardrailViolation LogAction
-        LoggingSeverityLevel PIIDetectionEntity PIIDetectionEntityType Verdict byo harmful_content
-        intellectual_property llm_judge load_policy pii prompt_injection rules
+        LoggingSeverityLevel PIIDetectionEntity PIIDetectionEntityType Verdict byo custom_check
+        harmful_content intellectual_property llm_judge load_policy pii prompt_injection rules
         setup_telemetry user_prompt_attacks"""
     assert [getattr(guardtrace, name).__name__ for name in sorted(guardtrace.__all__)] == expected.split()
     expected = """GuardrailMiddleware deterministic_guardrail guardrail guardrail_node llm_judge_guardrail

@@ -16,14 +16,15 @@ if TYPE_CHECKING:
     )
 
     from guardtrace._core.check import Check
-    from guardtrace.checks.rules import rules
-    from guardtrace.checks.validators import (
+    from guardtrace.checks import (
         byo,
+        custom_check,
         harmful_content,
         intellectual_property,
         llm_judge,
         pii,
         prompt_injection,
+        rules,
         user_prompt_attacks,
     )
     from guardtrace.client import GuardrailClient
@@ -55,6 +56,7 @@ __all__ = [
     "PIIDetectionEntityType",
     "Verdict",
     "byo",
+    "custom_check",
     "harmful_content",
     "intellectual_property",
     "llm_judge",
@@ -69,14 +71,15 @@ __all__ = [
 _HOMES = {
     "guardtrace.guards.actions": ("BlockAction", "FilterAction", "LogAction"),
     "guardtrace._core.check": ("Check",),
-    "guardtrace.checks.rules": ("rules",),
-    "guardtrace.checks.validators": (
+    "guardtrace.checks": (
         "byo",
+        "custom_check",
         "harmful_content",
         "intellectual_property",
         "llm_judge",
         "pii",
         "prompt_injection",
+        "rules",
         "user_prompt_attacks",
     ),
     "guardtrace.client": ("GuardrailClient",),

@@ -9,6 +9,8 @@ from typing import Any
 from guardtrace._core.check import BOTH_STAGES, Check, Decision
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
+from guardtrace._local.functions import describe_error
+from guardtrace.checks.fingerprint import fingerprint
 from guardtrace.errors import ConfigError, GuardrailError, is_graph_signal
 from guardtrace.verdict import Stage
 
@@ -28,7 +30,7 @@ class RulesCheck(Check):
     rules: tuple[Rule, ...] = field(repr=False)
 
     def describe(self) -> object:
-        return [getattr(rule.function, "__qualname__", "") for rule in self.rules]
+        return [fingerprint(rule.function) for rule in self.rules]
 
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
         arguments = await evaluation.data.arguments(io)
@@ -43,7 +45,7 @@ class RulesCheck(Check):
             except Exception as error:
                 if is_graph_signal(error):
                     raise
-                raise GuardrailError("rule_error", f"rule {number} raised {_describe(error)}") from None
+                raise GuardrailError("rule_error", f"rule {number} raised {describe_error(error)}") from None
         return Decision(False, "All rules matched.")
 
     def require(self, stage: Stage) -> None:
@@ -57,8 +59,11 @@ class RulesCheck(Check):
 def rules(*functions: Callable[..., Any], name: str = "Rules", description: str | None = None) -> RulesCheck:
     """Fire when every function returns True; with no function, always.
 
-    A function of one parameter receives the input. One of two receives input and output, which makes
-    this a post check.
+    Args:
+        functions: Sync or async. One of one parameter receives the input. One of two receives input and
+            output, which makes this a post check.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
     """
     made = tuple(Rule(function, _arity(function, name)) for function in functions)
     stages = (BOTH_STAGES[max(rule.arity for rule in made) - 1],) if made else BOTH_STAGES
@@ -71,10 +76,3 @@ def _arity(function: Callable[..., Any], name: str) -> int:
             inspect.signature(function).bind(*range(arity))
             return arity
     raise ConfigError(f"guardrail {name!r}: each rule must be a function of (input) or of (input, output)")
-
-
-def _describe(error: Exception) -> str:
-    """The type and place of a rule's exception. Its text may quote the data."""
-    frame = error.__traceback__ and error.__traceback__.tb_next
-    place = f" at {frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else ""
-    return type(error).__name__ + place

@@ -1,5 +1,6 @@
 """The validators of UiPath's service."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, TypeAlias
@@ -14,6 +15,8 @@ from guardtrace._core.files import read_scope
 from guardtrace._core.words import as_list, spelled
 from guardtrace._uipath.inquiry import Inquiry
 from guardtrace._uipath.wire import Definition, Failure
+from guardtrace.checks import local_pii
+from guardtrace.checks.local_pii import LocalPiiCheck
 from guardtrace.errors import ConfigError
 from guardtrace.telemetry.facts import AppliesTo
 from guardtrace.verdict import Stage
@@ -45,6 +48,21 @@ class RemoteCheck(Check):
         if isinstance(answer, Failure):
             raise answer.error()
         return answer
+
+    def locator(self) -> Check | None:
+        """For a PII check, the local check for those of its entities that the local detectors know.
+
+        The service says that a text has personal data, but not where. None if nothing can be located.
+        """
+        return self._locator
+
+    @functools.cached_property
+    def _locator(self) -> Check | None:
+        if self.validator != "pii_detection":
+            return None
+        stated = [each["value"] for each in self.wire.parameters if each["id"] == "entities"]
+        known = local_pii.known_among(entity for value in stated for entity in as_list(value or ()))
+        return LocalPiiCheck(name=self.name, validator=local_pii.VALIDATOR, entities=known) if known else None
 
 
 AnyCheck: TypeAlias = Check | uipath.BuiltInValidatorGuardrail | uipath.BuiltInGuardrailValidator
@@ -83,8 +101,11 @@ def pii(
     description: str | None = None,
     threshold: float = 0.5,
     applies_to: str | None = None,
-) -> RemoteCheck:
-    """Find personal data. `threshold` is for the entities that are given by name alone."""
+    local: bool = False,
+) -> Check:
+    """Find personal data."""
+    if local:
+        return _local_pii(entities, name, description)
     return _build(
         lambda: uipath.PIIValidator(_entities(entities, uipath.PIIDetectionEntity, threshold)),
         name,
@@ -168,6 +189,23 @@ def as_check(check: AnyCheck) -> Check:
     raise ConfigError(
         f"expected a check such as llm_judge(...) or rules(...), or a built-in guardrail or validator of "
         f"uipath-platform, not {type(check).__name__}"
+    )
+
+
+def _local_pii(entities: Iterable[Any], name: str, description: str | None) -> LocalPiiCheck:
+    names = [each.name if isinstance(each, uipath.PIIDetectionEntity) else each for each in as_list(entities)]
+    unknown = [spelled(each, _ENTITIES) or str(each) for each in names if not local_pii.known_among([each])]
+    if unknown or not names:
+        problem = f"cannot find {', '.join(unknown)}" if unknown else "need entities to find"
+        raise ConfigError(
+            f"guardrail {name!r}: the local detectors {problem}; they know "
+            f"{', '.join(local_pii.known_entities())}. For others, use the service or custom_check"
+        )
+    return LocalPiiCheck(
+        name=name,
+        validator=local_pii.VALIDATOR,
+        description=description or "",
+        entities=local_pii.known_among(names),
     )
 
 

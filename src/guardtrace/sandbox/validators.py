@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from guardtrace.sandbox import pii
+from guardtrace._local.functions import labels
 from guardtrace.sandbox.model_judge import ModelJudge
 from guardtrace.sandbox.phrases import ATTACK_PHRASES, find_phrases
 from guardtrace.sandbox.protocol import JudgeRule, PiiRule, ValidateRequest
@@ -47,6 +47,8 @@ def _phrase_validator(phrases: tuple[str, ...]) -> Validator:
 
 
 def _pii_validator(entities: list[str]) -> Validator:
+    from guardtrace._local import pii
+
     if unknown := [entity for entity in entities if entity not in pii.DETECTORS]:
         raise Unsupported(
             f"the sandbox cannot detect {', '.join(unknown)}; it detects {', '.join(pii.DETECTORS)}"
@@ -54,6 +56,6 @@ def _pii_validator(entities: list[str]) -> Validator:
 
     async def find(text: str) -> str | None:
         found = await asyncio.to_thread(pii.find_entities, text, entities)
-        return f"contains {', '.join(found)}." if found else None
+        return f"contains {labels(found)}." if found else None
 
     return Validator(find, "The sandbox finds PII only by pattern and checksum.")

@@ -1,0 +1,1 @@
+"""What decides without the service. The local checks and the sandbox share it."""

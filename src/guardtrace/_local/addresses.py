@@ -1,0 +1,145 @@
+"""Finds email addresses, URLs and IP addresses. Each detector yields the start and end of what it finds."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+from typing import Final
+
+_UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""Scripts whose words touch an address without a space: Thai, Lao, Burmese, Khmer, and those of East Asia."""
+_MARKS: Final = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
+"""Accents and Indic vowel signs, which are not word characters to `re`."""
+_LETTER: Final = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
+_LABEL: Final = rf"(?:{_LETTER}|-){{1,63}}+"
+
+_UNSPACED_ENDINGS: Final = "中国|中國|公司|网络|广告|香港|台灣|台湾|みんな|コム|한국|ไทย"
+_MAIL_DOMAIN: Final = re.compile(
+    rf"@(?:(?:{_LABEL}\.){{1,8}}(?P<ending>xn--[a-z0-9-]{{2,59}}|(?:(?!\d){_LETTER}){{2,24}}+)"
+    rf"|[{_UNSPACED}]{{1,63}}+\.(?:{_UNSPACED_ENDINGS}|[a-z]{{2,24}})|\[[\d.]{{7,15}}\])"
+)
+_MAILBOX_BACKWARDS: Final = re.compile(
+    rf"(?:{_LETTER}|[_%+-]|\.(?!\.)|['\u2019](?={_LETTER}))++|[{_UNSPACED}]++|\"[\w .]{{1,62}}\""
+)
+_FILE_ENDINGS: Final = frozenset(
+    [
+        "png",
+        "jpg",
+        "jpeg",
+        "gif",
+        "svg",
+        "webp",
+        "avif",
+        "pdf",
+        "js",
+        "css",
+        "json",
+        "tgz",
+        "txt",
+        "html",
+        "service",
+    ]
+)
+_MAX_MAILBOX: Final = 256
+
+_URL_START: Final = re.compile(r"(?:[hH][tT][tT][pP][sS]?|[sS]?[fF][tT][pP][sS]?)://(?=[\w\[])|(?i:www)\.")
+_URL_CHARACTERS: Final = (
+    r"[^\s<>\"`\\|^{}\x00-\x1f\u2014\u2018-\u201f\u2026\u00ab\u00bb\u3001-\u303f\uff00-\uff65]"
+)
+_HOST: Final = re.compile(
+    rf"(?:[\w.%:+-]{{1,256}}@)?(?:\[[0-9a-fA-F:.]{{2,45}}\]|(?:{_LETTER}|[._-]|[{_UNSPACED}]{{1,63}}+(?=\.\w)"
+    rf"|(?<=\.)(?:{_UNSPACED_ENDINGS}))++)"
+)
+_AFTER_HOST: Final = re.compile(
+    rf"(?::\d{{1,5}})?(?:[/?#](?:(?![{_UNSPACED}]){_URL_CHARACTERS}|(?<=[/=#_-])[{_UNSPACED}]++)*+)?"
+)
+# Without a scheme, only endings that are seldom a file's extension or an attribute's name.
+_BARE_ENDING: Final = re.compile(
+    r"\.(?:(?:com|org|net|edu|gov|co|ac)\.[a-z]{2}|com|org|net|edu|gov|biz|eu|uk|de|fr|nl|ch|dk|fi|se|cz|ru|ua"
+    r"|jp|cn|kr|tw|br|mx|au|nz|ca|(?:[a-z]{2}|info|app|dev|xyz)(?=/\w))(?![A-Za-z0-9_(@-]|\.[A-Za-z0-9])"
+)
+_HOST_BACKWARDS: Final = re.compile(rf"(?:{_LABEL}\.(?={_LETTER}))*+{_LABEL}(?![@_\\])")
+_MAX_HOST: Final = 253
+
+_OCTET: Final = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
+_IPV4: Final = re.compile(rf"(?<![A-Za-z0-9])(?<!\d\.){_OCTET}(?:\.{_OCTET}){{3}}(?![A-Za-z0-9]|\.\d)")
+_DOTTED: Final = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d")
+_VERSION: Final = re.compile(r"(?i)(?:version|release|build|firmware|section|clause|[=~]=)[\s\"':=]{0,4}\Z")
+_COLONS: Final = re.compile(r":[0-9a-fA-F]{0,4}:[0-9a-fA-F:.]*+")
+_FIRST_GROUP: Final = re.compile(r"(?<![A-Za-z0-9])[0-9a-fA-F]{0,4}\Z")
+_ROUTED_IPV6: Final = re.compile(r"(?i)[23][0-9a-f]{3}:|f[c-f][0-9a-f]{2}:|::1\Z|::ffff:")
+
+
+def emails(text: str) -> Iterator[tuple[int, int]]:
+    """Search for the domain, then read back from the @. A search for the name would start at every word."""
+    floor = 0
+    for domain in _MAIL_DOMAIN.finditer(text):
+        at = domain.start()
+        mailbox = _MAILBOX_BACKWARDS.match(text[max(floor, at - _MAX_MAILBOX) : at][::-1])
+        name = mailbox[0].rstrip(".-") if mailbox else ""
+        is_git_remote = name[::-1] == "git" and text.startswith(":", domain.end())
+        if name and not is_git_remote and (domain["ending"] or "").lower() not in _FILE_ENDINGS:
+            yield at - len(name), domain.end()
+            floor = domain.end()
+        else:
+            floor = at + 1
+
+
+def urls(text: str) -> Iterator[tuple[int, int]]:
+    at = 0
+    while start := _URL_START.search(text, at):
+        at = start.end()
+        if host := _HOST.match(text, at):
+            at = host.end()
+            if start[0].endswith("/") or "." in host[0].strip("."):
+                at = _end_of_url(text, start.start(), at)
+                yield start.start(), at
+    at = 0
+    while ending := _BARE_ENDING.search(text, at):
+        dot = ending.start()
+        name = _HOST_BACKWARDS.match(text[max(at, dot - _MAX_HOST) : dot][::-1])
+        at = ending.end()
+        if name:
+            at = _end_of_url(text, dot - name.end(), at)
+            yield dot - name.end(), at
+
+
+def _end_of_url(text: str, start: int, end_of_host: int) -> int:
+    """Leave out the sentence's punctuation, and a bracket or quote that was opened before the URL."""
+    rest = _AFTER_HOST.match(text, end_of_host)
+    end = rest.end() if rest else end_of_host
+    depth = 0
+    for bracket in re.finditer(r"[][()]", text[start:end]):
+        depth += 1 if bracket[0] in "([" else -1
+        if depth < 0:
+            end = start + bracket.start()
+            break
+    return start + len(text[start:end].rstrip(".,;:!?'*\u060c\u061f\u0964"))
+
+
+def ip_addresses(text: str) -> Iterator[tuple[int, int]]:
+    for dots in _DOTTED.finditer(text):
+        address = _IPV4.search(text, max(0, dots.start() - 3), dots.end() + 4)
+        if address and address.start() < dots.start():
+            start = address.start()
+            if not _VERSION.search(text, max(0, start - 12), start):
+                yield address.span()
+    for colons in _COLONS.finditer(text):
+        first = _FIRST_GROUP.search(text, max(0, colons.start() - 4), colons.start())
+        start = first.start() if first else colons.start() + 1  # After a label, as in "host:2001:db8::1".
+        candidate = text[start : colons.end()].rstrip(".")
+        if not candidate.endswith("::"):
+            candidate = candidate.removesuffix(":")
+        if _is_ipv6(candidate):
+            yield start, start + len(candidate)
+
+
+def _is_ipv6(candidate: str) -> bool:
+    """A slice such as `1::2`, a scope such as `Face::add` and a row of bytes all parse as addresses."""
+    groups = [group for group in candidate.split(":") if group]
+    if not (_ROUTED_IPV6.match(candidate) or (len(groups) > 2 and max(map(len, groups)) > 2)):
+        return False
+    try:
+        ipaddress.IPv6Address(candidate)
+    except ValueError:
+        return False
+    return any(map(str.isdigit, candidate))

@@ -1,0 +1,52 @@
+"""Finds personal data by pattern and checksum, without a request."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+from guardtrace._core.check import Check, Decision
+from guardtrace._core.driver import Awaiting
+from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.words import spelled
+from guardtrace._local.functions import labels
+from guardtrace.verdict import Finding
+
+VALIDATOR: Final = "local_pii"
+_QUICK_CHARACTERS: Final = 2_000
+"""A text this short is searched sooner than a thread could start on it."""
+_REVISION: Final = 1
+"""Raise it when the detectors come to find more, so that stored receipts for the old ones lapse."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalPiiCheck(Check):
+    """A PII check that the local detectors decide. Its verdicts have findings."""
+
+    entities: tuple[str, ...]
+
+    portable: ClassVar[bool] = True
+
+    def describe(self) -> object:
+        return [_REVISION, sorted(self.entities), self.applies_to]
+
+    async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
+        text = await evaluation.text(io)
+        findings = self._find(text) if len(text) <= _QUICK_CHARACTERS else await io.offload(self._find, text)
+        return Decision(False, f"Found {labels(findings)}.", findings) if findings else Decision(True)
+
+    def _find(self, text: str) -> tuple[Finding, ...]:
+        from guardtrace._local.pii import find_entities
+
+        return find_entities(text, self.entities)
+
+
+def known_entities() -> tuple[str, ...]:
+    """The entities that the detectors find. The first call loads the detectors."""
+    from guardtrace._local.pii import DETECTORS
+
+    return tuple(DETECTORS)
+
+
+def known_among(entities: Iterable[object]) -> tuple[str, ...]:
+    """Those of the entities that the detectors find, each once and in their spelling."""
+    return tuple(dict.fromkeys(filter(None, (spelled(entity, known_entities()) for entity in entities))))
