@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 import traceback
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardtrace import BlockAction, FilterAction, GuardrailError, LogAction, load_policy
-from guardtrace.policy.loader import MAX_MEGABYTES
+from guardtrace.policy.document import MAX_JSON_MEGABYTES
 from tests.policies import (
     EXAMPLES,
     always,
@@ -86,6 +87,66 @@ def test_other_ways_to_save_a_policy_load_the_same(tmp_path, data):
     assert meaning(tmp_path / "saved.json") == meaning(EXAMPLES / "agent.json")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_policy_keeps_its_accents_in_any_encoding(tmp_path, encoding):
+    (tmp_path / "agent.json").write_bytes(SAMPLE.replace("No pay data", "Gehälter").encode(encoding))
+    assert load_policy(tmp_path / "agent.json")[0].check.name == "Gehälter"
+
+
+@pytest.mark.parametrize(
+    "agent", [{"type": "lowCode"}, {"version": "1.1.0", "messages": [], "settings": {}, "guardrails": None}]
+)
+def test_an_agent_without_guardrails_has_no_guards_and_one_warning(tmp_path, caplog, agent):
+    (tmp_path / "agent.json").write_text(json.dumps(agent))
+    assert load_policy(tmp_path / "agent.json") == []
+    assert [(each.levelname, "has no guardrails" in each.message) for each in caplog.records] == [
+        ("WARNING", True)
+    ]
+
+
+def test_a_byo_name_beside_a_built_in_type_names_both_readings(tmp_path, load):
+    message = refusal(saved(tmp_path, builtin(byoValidatorName="mine")))
+    assert "set validatorType to 'byo'" in message
+    assert "remove byoValidatorName" in message
+    assert load(builtin(byoValidatorName="")).check.validator == "llm_as_judge"
+
+
+@pytest.mark.parametrize(("kind", "operator"), [("word", "contains"), ("number", "equals")])
+def test_a_rule_with_operator_and_value_swapped_is_refused_without_the_value(tmp_path, kind, operator):
+    message = refusal(saved(tmp_path, custom(rule(kind, "Phoenix", operator))))
+    assert "rules[0].operator must be one of" in message
+    assert "Phoenix" not in message
+
+
+def test_the_order_of_thresholds_does_not_change_the_version(load):
+    orders = {"Email": 0.5, "Person": 1}, {"Person": 1, "Email": 0.5}
+    guardrails = [
+        builtin(parameter("map-enum", "entityThresholds", each), validator="pii_detection") for each in orders
+    ]
+    assert len({load(each).check.version for each in guardrails}) == 1
+
+
+def test_the_version_of_rules_follows_their_meaning(load):
+    def version(*rules, **fields):
+        return load(custom(*rules), **fields).check.version
+
+    different = [
+        version(),
+        version(always("input")),
+        version(always("output")),
+        version(rule("word", "contains", "a")),
+        version(rule("word", "contains", "b")),
+        version(rule("word", "matchesRegex", "a")),
+        version(rule("word", "matchesRegex", "b")),
+        version(rule("word", "contains", "a", "input:x")),
+        version(rule("word", "contains", "a", "output:x")),
+        version(rule("word", "contains", "a"), resources=[tool_resource("echo", "output")]),
+        version(rule("number", "equals", 1)),
+    ]
+    assert len(set(different)) == len(different)
+    assert version(rule("Number", "EQUALS", "1.0")) == different[-1]
+
+
 def test_an_unknown_validator_and_its_parameters_go_to_the_service_as_written(load, client, service):
     parameters = [parameter("boolean", "strict", True), parameter("enum-list", "entities", ["email"])]
     guard = load(builtin(*parameters, validator="Sentiment"))
@@ -160,6 +221,13 @@ def test_an_escalation_goes_to_its_app_and_recipient(load, kind, expected):
     assert (action.recipient.type, action.recipient.value, action.recipient.values) == expected
 
 
+@pytest.mark.parametrize("folder", ["solution_folder", ".", ""])
+def test_a_placeholder_for_the_folder_of_an_app_means_none(load, folder):
+    action = escalating(type=3, value="a@example.com")
+    action["app"]["folderName"] = folder
+    assert load(builtin(action=action)).action.app_folder_path is None
+
+
 @pytest.mark.parametrize(
     ("resources", "sources", "stages"),
     [
@@ -174,6 +242,58 @@ def test_all_fields_means_those_that_the_tool_is_known_to_have(load, resources, 
     everywhere = rule("word", "contains", "x")
     everywhere["fieldSelector"]["sources"] = sources
     assert load(custom(everywhere), resources=resources).stages == stages
+
+
+def beside(folder, name, content):
+    path = folder / "resources" / name / "resource.json"
+    path.parent.mkdir(parents=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8-sig")
+    return path
+
+
+@pytest.mark.parametrize("kind", ["tool", " Tool ", None])
+def test_a_tool_in_the_resources_folder_counts_as_if_it_were_inline(load, tmp_path, client, kind):
+    guardrail, tool = (
+        custom(rule("word", "contains", "x"), tools=["Look up"]),
+        tool_resource("Look up", "output"),
+    )
+    inline = load(guardrail, resources=[tool])
+    beside(tmp_path, "Context", {"$resourceType": "context", "name": "Look up"})
+    beside(tmp_path, "List", [])
+    beside(tmp_path, "Look up", tool | {"$resourceType": kind})
+    guard = load(guardrail)
+    assert (guard.stages, guard.check.version) == (("post",), inline.check.version)
+    assert not client.evaluate_sync(guard.check, {"a": "x"}, scope="tool", stage="post").passed
+
+
+def test_a_damaged_resource_is_an_error_only_where_it_could_be_the_tool(load, tmp_path):
+    damaged = beside(tmp_path, "Damaged", '{"name": ')
+    beside(tmp_path, "Sound", tool_resource("sound", "output"))
+    assert load(custom(rule("word", "contains", "x", "input:a"))).stages == ("pre",)
+    assert load(custom(rule("word", "contains", "x"), tools=["sound"])).stages == ("post",)
+    assert refusal(saved(tmp_path, custom(rule("word", "contains", "x")))).startswith(
+        f"{damaged}: not valid JSON"
+    )
+
+
+def test_nested_repeats_in_a_pattern_get_an_answer(load, client):
+    check = load(custom(rule("word", "matchesRegex", r"^(\w+\s?)+$"))).check
+    sentence = "Please refund the order that I placed last May"
+    assert client.evaluate_sync(check, {"a": sentence + "!"}, scope="tool").passed
+    assert not client.evaluate_sync(check, {"a": sentence}, scope="tool").passed
+
+
+async def test_a_runaway_pattern_is_a_rule_error_and_the_loop_runs_meanwhile(load, client):
+    check = load(custom(rule("word", "matchesRegex", "(a|aa)+$", "input:rows[*]"))).check
+    evaluating = asyncio.create_task(client.evaluate(check, {"rows": ["a" * 80 + "!"] * 1000}, scope="tool"))
+    turns = 0
+    while not evaluating.done():
+        turns += 1
+        await asyncio.sleep(0)
+    with pytest.raises(GuardrailError, match="matchesRegex rule took over") as caught:
+        await evaluating
+    assert (caught.value.kind, turns > 20) == ("rule_error", True)
+    assert not (await client.evaluate(check, {"rows": ["aaa"]}, scope="tool")).passed
 
 
 @pytest.mark.parametrize(
@@ -193,6 +313,7 @@ def test_all_fields_means_those_that_the_tool_is_known_to_have(load, resources, 
         (builtin(scopes=["Agent", "Flow"]), "selector.scopes[1] is 'Flow'"),
         (builtin(scopes=["Tool"], tools=[]), "selector.matchNames is empty"),
         (builtin(validator="byo"), "byoValidatorName is missing"),
+        (builtin(byoValidatorName="mine"), "byoValidatorName stands beside the validatorType 'llm_as_judge'"),
         (builtin(enabledForEvals="sometimes"), "enabledForEvals must be true or false"),
         (builtin(enabledForEvals=True, enabled_for_evals=False), "enabledForEvals is given twice"),
         (builtin(parameter("number", "threshold", CANARY)), "validatorParameters[2].value must be a number"),
@@ -224,7 +345,10 @@ def test_a_guardrail_that_cannot_work_is_named_with_its_place(tmp_path, guardrai
     [
         (b"", "not valid JSON at column 1"),
         (f'[\n"{CANARY}",\n,]'.encode(), "not valid JSON at line 3, column 1"),
-        ('["Zoë"]'.encode("cp1252"), "not UTF-8"),
+        (f'["{CANARY}"]'.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+        (b'{"type": "lowCode", "guardrail": []}', "'guardrail' looks like a misspelling"),
+        (json.dumps(tool_resource("echo", "input")).encode(), "$.guardrails is missing"),
+        (json.dumps(builtin()).encode(), "$.guardrails is missing"),
         (b'{"name": "package"}', "$.guardrails is missing"),
         (b"7", "$ must be a list"),
         (b"[{}]", "$[0].name is missing"),
@@ -232,7 +356,7 @@ def test_a_guardrail_that_cannot_work_is_named_with_its_place(tmp_path, guardrai
         (b"[" * 300 + b"]" * 300, "nested over 200 levels"),
         (b"[" * 100_000, "nested over 200 levels"),
         (b"1" * 5000, "too many digits"),
-        (b" " * (MAX_MEGABYTES * 2**20 + 1), "over the limit of 8 MB"),
+        (b" " * (MAX_JSON_MEGABYTES * 2**20 + 1), "over the limit of 8 MB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -279,4 +403,4 @@ def test_a_damaged_policy_loads_whole_or_is_refused_with_a_place(tmp_path, edits
     if guards is None:
         assert ": $." in refusal(path)
     else:
-        assert len(guards) == len(document["guardrails"])
+        assert len(guards) == len(document["guardrails"] or [])

@@ -82,22 +82,19 @@ def test_a_rule_goes_out_with_its_model_and_threshold(service):
 
 
 @pytest.mark.parametrize(
-    ("content", "code", "status"),
-    [("fine", 0, "accepted"), (BAD, 1, "flagged"), ("Zoë".encode("cp1252"), 3, "rejected")],
+    ("name", "content", "code", "status"),
+    [("a.txt", "fine", 0, "accepted"), ("a.txt", BAD, 1, "flagged"), ("a.zip", "PK", 3, "rejected")],
 )
-def test_the_exit_code_and_report_say_what_became_of_a_local_file(tmp_path, content, code, status):
-    written(tmp_path / "a.txt", content)
-    exit_code, document = report(*SANDBOX, "--attach", "a.txt")
+def test_the_exit_code_and_report_say_what_became_of_a_local_file(tmp_path, name, content, code, status):
+    written(tmp_path / name, content)
+    exit_code, document = report(*SANDBOX, "--attach", name)
     files = document["guardrails"][0]["files"]
-    assert (exit_code, [(file["name"], file["status"]) for file in files]) == (code, [("a.txt", status)])
+    assert (exit_code, [(file["name"], file["status"]) for file in files]) == (code, [(name, status)])
 
 
 def test_the_sandbox_says_why_it_rejected_a_file(tmp_path):
-    written(tmp_path / "a.txt", b"\xff")
-    assert (
-        "Sandbox: attachment a.txt cannot be read: it is not UTF-8"
-        in check(*SANDBOX, "--attach", "a.txt").stdout
-    )
+    written(tmp_path / "a.zip", "PK")
+    assert "Sandbox: attachment a.zip cannot be read: " in check(*SANDBOX, "--attach", "a.zip").stdout
 
 
 def test_a_service_takes_ids_names_and_references(service):
@@ -201,6 +198,7 @@ def test_a_judge_model_decides_in_the_sandbox():
         ([*POLICY, "--only", "x", "hello"], "has no guardrail 'x'; it has 'No pay data'"),
         ([*RULE, "--phrase", "x", "hello"], "go with --sandbox"),
         ([*RULE, "--cases", "a.txt", "hello"], "come from each case"),
+        ([*RULE, "--text-field", "data", "hello"], "go with --cases"),
         ([*RULE], "there is nothing to check"),
         ([*RULE, "a.txt"], "a.txt is a file: pass it with --file"),
         ([*RULE, "hello", "--file", "a.txt"], "not both"),
@@ -219,10 +217,38 @@ def test_a_mistake_is_named_before_any_request(service, tmp_path, options, messa
     assert service.requests == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_text_in_another_encoding_is_refused_rather_than_passed(encoding):
-    text = BAD if encoding == "utf-16-le" else f"é {BAD}"
-    assert "standard input is not UTF-8" in refusal(*SANDBOX, stdin=text.encode(encoding))
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_text_cases_and_attachments_read_like_their_utf8_twins(tmp_path, encoding):
+    options, text = (*RULE, "--sandbox", "--phrase", "Gehälter"), "Die Gehälter, in €"
+    path = written(tmp_path / "a.txt", text.encode(encoding))
+    case = json.dumps({"text": text, "expect": "violated"}, ensure_ascii=False)
+    assert check(*options, stdin=text.encode(encoding)).exit_code == 1
+    assert check(*options, "--file", path).exit_code == 1
+    assert check(*options, "--cases", written(tmp_path / "c.jsonl", case.encode(encoding))).exit_code == 0
+
+
+@pytest.mark.parametrize("option", ["--file", "--attach", "--cases"])
+def test_an_unclear_encoding_is_refused_with_the_cause(tmp_path, option):
+    written(tmp_path / "a.txt", BAD.encode("utf-16-le"))
+    assert "a.txt: holds NUL bytes" in refusal(*SANDBOX, option, "a.txt")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_dotenv_file_reads_like_its_utf8_twin(service, tmp_path, monkeypatch, encoding):
+    monkeypatch.delenv("UIPATH_URL")
+    written(tmp_path / ".env", f"UIPATH_URL={service.url}\r\n# für später\r\n".encode(encoding))
+    assert check(*RULE, BAD).exit_code == 1
+
+
+def test_an_unreadable_dotenv_file_is_an_error_and_no_violation(tmp_path):
+    written(tmp_path / ".env", "UIPATH_ACCESS_TOKEN=secret".encode("utf-16-le"))
+    message = refusal(*SANDBOX, "hello")
+    assert (message.startswith("Error: .env: holds NUL bytes"), "secret" in message) == (True, False)
+
+
+def test_a_virtual_environment_named_dotenv_is_left_alone(tmp_path):
+    (tmp_path / ".env").mkdir()
+    assert check(*SANDBOX, "hello").exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -258,12 +284,16 @@ def test_cases_list_their_misses_and_false_alarms_by_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "expect", "code", "finding"),
-    [(BAD, "violated", 0, "correct"), (b"\xff", "passed", 3, "degraded"), (b"\xff", "violated", 1, "miss")],
+    ("name", "expect", "code", "finding"),
+    [
+        ("a.txt", "violated", 0, "correct"),
+        ("a.zip", "passed", 3, "degraded"),
+        ("a.zip", "violated", 1, "miss"),
+    ],
 )
-def test_a_case_finds_its_files_beside_the_cases_file(tmp_path, content, expect, code, finding):
-    written(tmp_path / "set" / "a.txt", content)
-    path = cases(tmp_path / "set", {"attachments": ["a.txt"], "expect": expect})
+def test_a_case_finds_its_files_beside_the_cases_file(tmp_path, name, expect, code, finding):
+    written(tmp_path / "set" / name, BAD)
+    path = cases(tmp_path / "set", {"attachments": [name], "expect": expect})
     exit_code, document = report(*SANDBOX, "--cases", path)
     assert (exit_code, document["cases"][0]["finding"], document["counts"][finding]) == (code, finding, 1)
 
@@ -313,6 +343,31 @@ def test_a_case_takes_its_place_from_the_options_unless_it_states_one(tmp_path):
     )
 
 
+@pytest.mark.parametrize("key", ["data", "input"])
+def test_options_name_the_text_and_label_and_other_keys_are_ignored(service, tmp_path, key):
+    path = cases(
+        tmp_path,
+        {"id": 1, key: BAD, "label": "violated", "text": "not this", "num_attachments": 0},
+        {"id": 2, key: "fine", "label": "passed"},
+    )
+    assert check(*RULE, "--cases", path, "--text-field", key, "--label-field", "label").exit_code == 0
+    assert sorted(inputs(service)) == sorted([BAD, "fine"])
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "given"), [(1.0, 0, "1"), (True, False, "True"), ("Unsafe", "safe", "unsafe")]
+)
+def test_other_labels_count_once_the_violated_one_is_named(tmp_path, bad, good, given):
+    options = (
+        *SANDBOX,
+        "--cases",
+        cases(tmp_path, {"text": BAD, "expect": bad}, {"text": "a", "expect": good}),
+    )
+    assert "give --violated-label" in refusal(*options)
+    assert "no case has a label that" in refusal(*options, "--violated-label", "typo")
+    assert check(*options, "--violated-label", given).exit_code == 0
+
+
 def test_cases_saved_on_windows_keep_their_text_and_line_numbers(service, tmp_path):
     lines = '{"Text": "a\u2028b", "Expect": "PASSED"}\r\n\r\n{"text": "Zoë", "expect": "pass"}'
     code, document = report(*RULE, "--cases", written(tmp_path / "c.jsonl", lines.encode("utf-8-sig")))
@@ -328,8 +383,12 @@ def test_cases_saved_on_windows_keep_their_text_and_line_numbers(service, tmp_pa
         ("{", "line 2: each line must be one whole JSON object"),
         ('{"text": "a"}', "line 2: $.expect is missing"),
         ('{"text": "a", "expect": true}', "line 2: $.expect must be one of passed, violated"),
-        ('{"expect": "passed"}', "line 2: there is nothing to check"),
-        ('{"text": "a", "expect": "passed", "attachment": []}', "line 2: $ has the unknown key 'attachment'"),
+        ('{"text": " ", "expect": "passed"}', "line 2: there is nothing to check"),
+        ('{"text": "a", "expect": "passed", "attachment": []}', "has 'attachment' but no 'attachments'"),
+        (
+            '{"data": "a", "expect": "passed"}',
+            "line 2: $.text is missing, so there is nothing to check; --text-field",
+        ),
         ('{"expect": "passed", "attachments": ["a.txt"]}', "line 2: a.txt is not an attachment's id"),
         ('{"text": {}, "expect": "passed", "tool": "echo"}', "line 2 ('Judge': it is for agent scope)"),
     ],
@@ -368,7 +427,9 @@ def test_any_line_is_one_case_or_an_error_with_its_number(service, tmp_path, edi
     try:
         found = [
             f"{path} line {c.line}:"
-            for c in case_files.read_cases(path, Place(), Attacher(service if local else None))
+            for c in case_files.read_cases(
+                path, case_files.Layout(), Place(), Attacher(service if local else None)
+            )
         ]
     except ConfigError as error:
         found = [error.message]
@@ -392,8 +453,8 @@ def test_the_manual_shows_what_the_command_prints(service, monkeypatch, command,
 
 
 def test_the_installed_command_reads_a_pipe_and_logs_nothing(tmp_path):
-    written(tmp_path / "a.txt", b"\xff")
-    command = [sys.executable, "-m", "guardtrace", "check", *SANDBOX, "--attach", "a.txt"]
+    written(tmp_path / "a.zip", "PK")
+    command = [sys.executable, "-m", "guardtrace", "check", *SANDBOX, "--attach", "a.zip"]
     result = subprocess.run(command, input=b"hello", capture_output=True)
     assert (result.returncode, result.stderr) == (3, b"")
-    assert b"file a.txt: rejected, so not judged" in result.stdout
+    assert b"file a.zip: rejected, so not judged" in result.stdout

@@ -1,7 +1,11 @@
 """The `guardtrace` command. Only the argument parsers load at start; the rest loads when a command runs."""
 
+import io
+from pathlib import Path
+
 import typer
 
+from guardtrace._text import decode
 from guardtrace.cli import sandbox
 from guardtrace.cli.check import arguments as _check
 from guardtrace.cli.demo import arguments as _demo
@@ -27,9 +31,17 @@ for command in (
 
 @app.callback()
 def _load_dotenv() -> None:
+    """Reads the file that `uipath auth` writes. Variables already set win."""
+    path = Path(".env")
+    if not path.exists() or path.is_dir():  # A folder of that name is a virtual environment.
+        return
     from dotenv import load_dotenv
 
-    load_dotenv(".env", encoding="utf-8-sig")  # Where `uipath auth` writes. Variables already set win.
+    try:
+        load_dotenv(stream=io.StringIO(decode(path.read_bytes()), newline=None))
+    except (OSError, ValueError) as error:
+        typer.echo(f"Error: .env: {error.strerror if isinstance(error, OSError) else error}", err=True)
+        raise typer.Exit(2) from None
 
 
 def main() -> None:

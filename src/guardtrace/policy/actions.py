@@ -10,10 +10,11 @@ from uipath.platform.action_center.tasks import TaskRecipient
 from guardtrace.guards.actions import Action, BlockAction, FilterAction, LogAction
 from guardtrace.guards.escalation import EscalateAction
 from guardtrace.policy.document import Node
-from guardtrace.policy.rules import SOURCES
+from guardtrace.policy.tool_data import SOURCES
 from guardtrace.verdict import Scope, Stage
 
 _SEVERITIES: Final = {"Info": logging.INFO, "Warning": logging.WARNING, "Error": logging.ERROR}
+_NO_FOLDER: Final = ("solution_folder", ".", "")  # What Studio writes for an app of the same solution.
 _RECIPIENT_NUMBERS: Final = {
     1: "UserId",
     2: "GroupId",
@@ -39,9 +40,10 @@ def read_action(action: Node, scopes: Collection[Scope], stages: Collection[Stag
         case "filter":
             return _filter(action, scopes, stages)
     app = action["app"]
+    folder = app["folderName"].optional_text()
     return EscalateAction(
         app_name=app["name"].name(),
-        app_folder_path=app["folderName"].optional_text(),
+        app_folder_path=None if folder in _NO_FOLDER else folder,
         recipient=_recipient(action["recipient"]),
     )
 

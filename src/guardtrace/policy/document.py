@@ -1,5 +1,6 @@
 """Reads JSON that people edit. An error gives the place of the fault, and never quotes free text."""
 
+import difflib
 import json
 import os
 from collections.abc import Iterable
@@ -10,11 +11,13 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from guardtrace._core.payload import MAX_DEPTH, to_text
 from guardtrace._core.words import spelled
+from guardtrace._text import decode
 from guardtrace.errors import ConfigError, GuardrailError
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
 MEGABYTE: Final = 2**20
+MAX_JSON_MEGABYTES: Final = 8
 _NUMBER: Final = TypeAdapter(FiniteFloat)
 _BOOLEAN: Final = TypeAdapter(bool)
 
@@ -77,13 +80,13 @@ class Node:
     def boolean(self) -> bool:
         return self._converted(_BOOLEAN, "true or false")
 
-    def word(self, words: Iterable[Word]) -> Word:
-        """One of the words, written in any letter case."""
+    def word(self, words: Iterable[Word], *, quote: bool = True) -> Word:
+        """One of the words, in any letter case. Turn `quote` off where content could stand by mistake."""
         words = list(words)
         if isinstance(self.value, str) and (word := spelled(self.value, words)):
             return word
         wanted = f"one of {', '.join(words)}"
-        if isinstance(self.value, str) and self.value.replace("-", "_").isidentifier():
+        if quote and isinstance(self.value, str) and self.value.replace("-", "_").isidentifier():
             raise self.error(f"is {self.value[:40]!r}, but must be {wanted}")
         raise self._expected(wanted)
 
@@ -119,16 +122,31 @@ def read_file(path: str | os.PathLike[str], megabytes: int) -> bytes:
     raise ConfigError(f"{os.fspath(path)}: {problem}")
 
 
-def parse(data: bytes | str, source: str) -> Node:
+def decoded(data: bytes, source: str) -> str:
+    """The text of a file, or an error that names `source` and the cause."""
+    try:
+        return decode(data)
+    except ValueError as error:
+        problem = str(error)
+    raise ConfigError(f"{source}: {problem}")
+
+
+def read_text(path: str | os.PathLike[str], megabytes: int) -> str:
+    return decoded(read_file(path, megabytes), os.fspath(path))
+
+
+def read_json(path: str | os.PathLike[str]) -> Node:
+    return parse(read_text(path, MAX_JSON_MEGABYTES), os.fspath(path))
+
+
+def parse(text: str, source: str) -> Node:
     """The root of a JSON document, holding only values that can go into a request."""
     try:
-        value = json.loads(data, object_pairs_hook=_without_repeats)
+        value = json.loads(text, object_pairs_hook=_without_repeats)
         return Node(json.loads(to_text([value]))[0], source)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in error.doc else ""
         problem = f"not valid JSON at {line}column {error.colno}: {error.msg.removesuffix(' at')}"
-    except UnicodeDecodeError:
-        problem = "not UTF-8; save it as UTF-8"
     except RecursionError:
         problem = f"the input is nested over {MAX_DEPTH} levels deep"
     except GuardrailError as error:
@@ -141,6 +159,12 @@ def parse(data: bytes | str, source: str) -> Node:
 def bare(key: str) -> str:
     """What the spellings of one key have in common."""
     return key.lower().replace("_", "").removeprefix("$")
+
+
+def misspelt(key: str, keys: Iterable[str]) -> str | None:
+    """One of `keys` that is a slip of the finger away from `key`."""
+    others = {bare(each): each for each in keys if bare(each) != bare(key)}
+    return next((others[each] for each in difflib.get_close_matches(bare(key), others, cutoff=0.9)), None)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

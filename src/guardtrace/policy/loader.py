@@ -1,34 +1,60 @@
 """Finds the guardrails in a file, and decides where each applies."""
 
+import functools
+import logging
 import os
+from pathlib import Path
 from typing import Final
 
 from guardtrace._core.check import Check
 from guardtrace._core.words import SCOPES
-from guardtrace.guards.guard import Guard, tool_key
+from guardtrace.guards.guard import Guard
 from guardtrace.policy.actions import read_action
-from guardtrace.policy.document import Node, parse, read_file
-from guardtrace.policy.rules import SOURCES, read_rules
+from guardtrace.policy.document import Node, misspelt, read_json
+from guardtrace.policy.rules import read_rules
+from guardtrace.policy.tools import Tools
 from guardtrace.policy.validators import read_validator
+from guardtrace.telemetry import names
 from guardtrace.verdict import Scope
 
-MAX_MEGABYTES: Final = 8
+logger: Final = logging.getLogger(names.SCOPE)
+_AGENT_KEYS: Final = ("messages", "settings", "inputSchema", "outputSchema", "resources")
 
 
 def load_policy(path: str | os.PathLike[str]) -> list[Guard]:
-    """One guard for each guardrail of an agent.json, or of a bare list of guardrails, in their order.
+    """One guard for each guardrail of a policy, in their order.
 
-    None is ever dropped: a guardrail that is unknown, malformed or could never run raises a
-    `GuardrailError` of kind `config`, which names it and its place in the file.
+    Args:
+        path: A low-code agent's agent.json, or a file that holds only its list of guardrails. Tools in
+            the `resources` folder beside an agent.json count as if the file described them.
+
+    Returns:
+        The guards. An agent.json without a `guardrails` key has none, and logs a warning.
+
+    Raises:
+        GuardrailError: Of kind `config`, for a guardrail that is unknown, malformed or could never run.
+            None is ever dropped. The message names the guardrail and its place in the file.
     """
-    root = parse(read_file(path, MAX_MEGABYTES), os.fspath(path))
+    root = read_json(path)
     if not isinstance(root.value, dict):
-        return [_guard(entry, {}) for entry in root.items()]
-    tool_sources = _tool_sources(root["resources"])
-    return [_guard(entry, tool_sources) for entry in root["guardrails"].items()]
+        return [_guard(entry, Tools()) for entry in root.items()]
+    if not root["guardrails"].given and _is_agent(root):
+        if slip := misspelt("guardrails", root.fields()):
+            raise root["guardrails"].error(f"is missing, and {slip!r} looks like a misspelling of it")
+        logger.warning("The agent.json has no guardrails, so its policy checks nothing.")
+        return []
+    tools = Tools(root["resources"].optional_items(), Path(path).parent / "resources")
+    return [_guard(entry, tools) for entry in root["guardrails"].items()]
 
 
-def _guard(entry: Node, tool_sources: dict[str, list[str]]) -> Guard:
+def _is_agent(root: Node) -> bool:
+    """Whether this is an agent.json. The wrong file must not pass for an agent without guardrails."""
+    if root["$resourceType"].given:
+        return False
+    return str(root["type"].value).lower() == "lowcode" or any(root[key].given for key in _AGENT_KEYS)
+
+
+def _guard(entry: Node, known_tools: Tools) -> Guard:
     name = entry["name"].name()
     entry = entry.about(f"guardrail {name!r}")
     kind = entry["$guardrailType"].word(("builtInValidator", "custom"))
@@ -38,7 +64,7 @@ def _guard(entry: Node, tool_sources: dict[str, list[str]]) -> Guard:
     if kind == "custom":
         if scopes != {"tool"}:
             raise entry["selector"]["scopes"].error("must be Tool alone, since custom rules are for tools")
-        sources = tool_sources.get(tool_key(tools[0])) if tools else None
+        sources = functools.partial(known_tools.sources, tools[0] if tools else None)
         check = read_rules(entry["rules"], name, description, sources)
     else:
         check = read_validator(entry, name, description)
@@ -56,29 +82,14 @@ def _guard(entry: Node, tool_sources: dict[str, list[str]]) -> Guard:
 
 def _selection(selector: Node) -> tuple[set[Scope], list[str] | None]:
     """The scopes, and the names of the tools; None for every tool."""
-    listed, names = selector["scopes"], selector["matchNames"]
+    listed, matched = selector["scopes"], selector["matchNames"]
     scopes: set[Scope] = {each.word(SCOPES) for each in listed.items()} if listed.given else {"tool"}
     if not scopes:
         raise listed.error("is empty, so the guardrail would never run")
-    if "tool" not in scopes or not names.given:
+    if "tool" not in scopes or not matched.given:
         return scopes, None
-    if tools := [each.name() for each in names.items()]:
+    if tools := [each.name() for each in matched.items()]:
         return scopes, tools
     if scopes == {"tool"}:
-        raise names.error("is empty, so the guardrail would never run; name tools, or leave it out for all")
+        raise matched.error("is empty, so the guardrail would never run; name tools, or leave it out for all")
     return scopes - {"tool"}, None
-
-
-def _tool_sources(resources: Node) -> dict[str, list[str]]:
-    """For each tool that the file describes, which of its input and output have fields."""
-    return {
-        tool_key(resource["name"].value): [
-            source for source in SOURCES if _has_fields(resource[f"{source}Schema"])
-        ]
-        for resource in resources.optional_items()
-        if str(resource["$resourceType"].value).lower() == "tool" and isinstance(resource["name"].value, str)
-    }
-
-
-def _has_fields(schema: Node) -> bool:
-    return isinstance(schema.value, dict) and bool(schema.value.get("properties"))

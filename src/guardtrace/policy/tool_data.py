@@ -3,9 +3,11 @@
 import ast
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Any, Final
 
 from guardtrace._core.payload import to_text
+
+SOURCES: Final = ("input", "output")
 
 
 def as_fields(data: Any, key: str) -> dict[str, Any]:

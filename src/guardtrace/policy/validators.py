@@ -42,6 +42,11 @@ _ENUM_VALUES: Final[dict[str, list[str]]] = {
 def read_validator(entry: Node, name: str, description: str | None) -> Check:
     validator = spelled(written := entry["validatorType"].name(), _VALIDATORS) or written
     is_byo = validator == uipath.BYO_VALIDATOR_TYPE
+    if not is_byo and entry["byoValidatorName"].value:
+        raise entry["byoValidatorName"].error(
+            f"stands beside the validatorType {validator[:40]!r}, which leaves two readings: for your own "
+            "validator, set validatorType to 'byo'; for the built-in one, remove byoValidatorName"
+        )
     enum_values = _ENUM_VALUES if validator in _VALIDATORS and not is_byo else {}
     definition = uipath.BuiltInValidatorGuardrail.model_validate(
         {
@@ -74,7 +79,8 @@ def _value(kind: str, node: Node, words: list[str]) -> Any:
         case "enum-list" | "text-list":
             return [(spelled(each.text(), words) or each.text()) for each in node.items()]
         case "map-enum":
-            return {(spelled(key, words) or key): each.number() for key, each in node.entries()}
+            # Sorted, so that the order of the keys does not change the check's version.
+            return dict(sorted((spelled(key, words) or key, each.number()) for key, each in node.entries()))
         case "number":
             return node.number()
     return node.value

@@ -15,7 +15,7 @@ _THRESHOLD = 2.0
 def check(
     text: Annotated[str | None, typer.Argument(help="The text to check. Default: standard input.")] = None,
     file: Annotated[
-        Path | None, typer.Option("--file", metavar="FILE", help="Read the text from a UTF-8 file.")
+        Path | None, typer.Option("--file", metavar="FILE", help="Read the text from a file.")
     ] = None,
     attach: Annotated[
         list[str] | None,
@@ -25,6 +25,18 @@ def check(
     ] = None,
     cases: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Run labelled examples, one JSON object a line.")
+    ] = None,
+    text_field: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The key of a case's text.", show_default="text")
+    ] = None,
+    label_field: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The key of a case's label.", show_default="expect")
+    ] = None,
+    violated_label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL", help="A label that means violated; any other then means passed. Repeatable."
+        ),
     ] = None,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="An agent.json, or a list of guardrails.")
@@ -86,11 +98,16 @@ def check(
         (rule is not None and not rule.strip(), "--rule is empty"),
         (only and not policy, "--only goes with --policy"),
         (cases and one_sample, "with --cases, the text, attachments and input come from each case"),
+        (
+            not cases and (text_field or label_field or violated_label),
+            "--text-field, --label-field and --violated-label go with --cases",
+        ),
         (not sandbox and (phrase or judge_url or judge_model), "--phrase and --judge-* go with --sandbox"),
     ):
         if wrong:
             raise typer.BadParameter(message)
 
+    from guardtrace.cli.check.cases import Layout
     from guardtrace.cli.check.command import Options, run_check
 
     options = Options(
@@ -98,6 +115,7 @@ def check(
         file=file,
         attach=attach or (),
         cases=cases,
+        layout=Layout(text_field or "text", label_field or "expect", violated_label or ()),
         policy=policy,
         only=only or (),
         rule=rule,

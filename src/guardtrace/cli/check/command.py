@@ -13,10 +13,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from guardtrace._core.payload import well_formed
 from guardtrace.checks.validators import llm_judge
 from guardtrace.cli import terminal
-from guardtrace.cli.check.cases import Case, read_cases
+from guardtrace.cli.check.cases import Case, Layout, read_cases
 from guardtrace.cli.check.files import Attacher
 from guardtrace.cli.check.results import CaseResult, Outcome, Trial, try_sample, why_not, worst
-from guardtrace.cli.check.sample import Place, Sample, read_text
+from guardtrace.cli.check.sample import Place, Sample, given_text
 from guardtrace.cli.check.view import View
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError, GuardrailError
@@ -43,6 +43,7 @@ class Options:
     file: Path | None
     attach: Sequence[str]
     cases: Path | None
+    layout: Layout
     policy: Path | None
     only: Sequence[str]
     rule: str | None
@@ -64,10 +65,10 @@ def run_check(options: Options) -> int:
         guards, attacher = _guards(options), Attacher(options.sandbox)
         place = Place.of(options.scope, options.stage, options.tool)
         if options.cases is not None:
-            cases = read_cases(options.cases, place, attacher)
+            cases = read_cases(options.cases, options.layout, place, attacher)
             return _EXIT_CODES[_check_cases(options, guards, cases, attacher)]
         files = attacher.attach(options.attach, Path())
-        sample = Sample(read_text(options.text, options.file), files, place, options.input)
+        sample = Sample(given_text(options.text, options.file), files, place, options.input)
         return _EXIT_CODES[_check_sample(options, guards, sample, attacher)]
     except GuardrailError as error:
         terminal.print_error(error.message)
@@ -86,7 +87,8 @@ def _guards(options: Options) -> list[Guard]:
             applies_to="Both",
         )
         return [Guard(judge, tool_files=True)]
-    guards = load_policy(options.policy)
+    with terminal.without_warnings():
+        guards = load_policy(options.policy)
     if not guards:
         raise ConfigError(f"{options.policy} has no guardrails, so nothing would be checked")
     known = [guard.check.name for guard in guards]

@@ -7,7 +7,7 @@ from typing import Final
 from guardtrace._core.files import id_of, plan_files
 from guardtrace.cli.check.sample import Attached
 from guardtrace.errors import ConfigError
-from guardtrace.policy.document import MEGABYTE, parse, read_file
+from guardtrace.policy.document import MEGABYTE, decoded, parse, read_file
 from guardtrace.sandbox import Sandbox
 from guardtrace.sandbox.files import MAX_BINARY_BYTES_A_REQUEST, MAX_TEXT_FILE_BYTES
 
@@ -45,6 +45,8 @@ class Attacher:
             is_text = mime_type.startswith("text/") or mime_type in ("application/json", "application/xml")
             if is_text and len(data) > MAX_TEXT_FILE_BYTES:
                 raise ConfigError(f"{path} is text of over {MAX_TEXT_FILE_BYTES // MEGABYTE} MB, {_SKIPPED}")
+            if is_text:
+                decoded(data, str(path))  # A fault in the user's own input, not a refusal by the service.
             self._stored[path] = Attached(entry, reference), 0 if is_text else len(data)
         return self._stored[path]
 

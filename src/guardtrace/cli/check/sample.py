@@ -10,7 +10,7 @@ from typing import Final
 
 from guardtrace._core.payload import MAX_CHARACTERS
 from guardtrace.errors import ConfigError
-from guardtrace.policy.document import MEGABYTE, parse, read_file
+from guardtrace.policy.document import MEGABYTE, decoded, parse, read_text
 from guardtrace.verdict import Scope, Stage
 
 MAX_TEXT_MEGABYTES: Final = 40  # Room for the longest text that a client takes, in any script.
@@ -61,7 +61,7 @@ class Sample:
             _require_arguments(self.text, "the text")
 
 
-def read_text(argument: str | None, file: Path | None) -> str:
+def given_text(argument: str | None, file: Path | None) -> str:
     """The text of the argument, else of the file, else of standard input unless that is a terminal."""
     if argument is not None and file is not None:
         raise ConfigError("give the text as an argument or with --file, not both")
@@ -70,24 +70,13 @@ def read_text(argument: str | None, file: Path | None) -> str:
             raise ConfigError(f"{argument} is a file: pass it with --file, or pipe in its name to check that")
         return argument
     if file is not None and file != Path("-"):
-        return decoded(read_file(file, MAX_TEXT_MEGABYTES), str(file))
+        return read_text(file, MAX_TEXT_MEGABYTES)
     if argument is None and file is None and sys.stdin.isatty():
         return ""
     data = sys.stdin.buffer.read(MAX_TEXT_MEGABYTES * MEGABYTE + 1)
     if len(data) > MAX_TEXT_MEGABYTES * MEGABYTE:
         raise ConfigError(f"standard input is over the limit of {MAX_TEXT_MEGABYTES} MB")
     return decoded(data, "standard input")
-
-
-def decoded(data: bytes, source: str) -> str:
-    """Refuses NUL too: UTF-16 can be valid UTF-8, and would then pass with its words unread."""
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ConfigError(f"{source} is not UTF-8 text; save it as UTF-8")
-    return text
 
 
 def as_text(value: object) -> str:
