@@ -1,0 +1,78 @@
+"""Spans and Action Center tasks lead back to the job."""
+
+import json
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.jobs.cli import typed
+from tests.support import BAD
+
+IDS = {
+    name: str(uuid.uuid4())
+    for name in (
+        "UIPATH_JOB_KEY",
+        "UIPATH_TRACE_ID",
+        "UIPATH_ORGANIZATION_ID",
+        "UIPATH_TENANT_ID",
+        "UIPATH_FOLDER_KEY",
+        "UIPATH_PROCESS_UUID",
+        "PROJECT_KEY",
+    )
+}
+APP = {
+    "deploymentTitle": "Review",
+    "systemName": "review",
+    "deploymentFolder": {"fullyQualifiedName": "Shared"},
+    "actionSchema": {"key": "k", "inOuts": [], "inputs": [], "outputs": [], "outcomes": []},
+}
+
+
+@pytest.fixture
+def task(monkeypatch):
+    """The one task of a loopback fake of Action Center. Change it to answer as a reviewer."""
+    task = {"id": 1, "key": "key", "status": 1}
+
+    class Api(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"deployed": [APP]} if "schemas" in self.path else task).encode())
+
+        def do_POST(self):
+            task["data"] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["data"]
+            self.do_GET()
+
+    with HTTPServer(("127.0.0.1", 0), Api) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        for name in ("APPS", "ORCHESTRATOR"):
+            monkeypatch.setenv(f"UIPATH_SERVICE_URL_{name}", f"http://127.0.0.1:{server.server_port}")
+        yield task
+        server.shutdown()
+
+
+def test_spans_carry_the_job_key_and_uipaths_trace_id(job, form):
+    evaluations = job(form, "block", **IDS).ask("Hello.").evaluations
+    found = {(each.get("uipath.job.key"), each.get("uipath.trace.id")) for each in evaluations}
+    assert found == {(IDS["UIPATH_JOB_KEY"], IDS["UIPATH_TRACE_ID"])}
+
+
+@pytest.mark.parametrize("form", ["middleware", "model"])
+def test_a_task_lists_the_flagged_file_and_links_the_trace(job, service, task, form):
+    file, running = service.add_file("pay.csv", BAD), job(form, "task", UIPATH_PROCESS_VERSION="1.2.3", **IDS)
+    paused = running.ask("Read this.", contract=typed(file))
+    assert paused.report["status"] == "suspended", paused.console
+
+    home = f"{service.url.removesuffix('/sandbox/default')}/{IDS['UIPATH_ORGANIZATION_ID']}/agents_"
+    link = f"{home}/attachments/{IDS['UIPATH_TENANT_ID']}/{file['id']}?name=pay%2Ecsv"
+    shown = json.loads(task["data"]["Inputs"])
+    assert shown == {"Files": {"pay.csv": link}, "Input": "Read this."}
+    place = "{UIPATH_FOLDER_KEY}/{UIPATH_PROCESS_UUID}/{PROJECT_KEY}/1.2.3/traces/{UIPATH_TRACE_ID}"
+    assert task["data"]["AgentTrace"] == f"{home}/deployed/{place.format(**IDS)}"
+
+    edited = json.dumps(shown | {"Input": "Skim this."})
+    task.update(status=2, action="Approve", data={"ReviewedInputs": edited})
+    assert "You said: Skim this." in json.dumps(running.resume().answer)
+    assert running.calls == ["Skim this."]
