@@ -54,7 +54,8 @@ processors:
           - |-
             keep_keys(datapoint.attributes, [
               "guardrail.name", "guardrail.validator", "guardrail.scope", "guardrail.stage",
-              "guardrail.version", "guardrail.mode", "guardrail.skip_reason", "guardrail.telemetry.kind",
+              "guardrail.version", "guardrail.mode", "guardrail.subject",
+              "guardrail.skip_reason", "guardrail.telemetry.kind",
               "guardrail.outcome", "guardrail.action", "guardrail.degraded", "guardrail.fallback",
               "guardrail.attachments.gate", "guardrail.attachment.status",
               "guardrail.error.allowed", "error.type"
@@ -70,7 +71,10 @@ processors:
           - keep_keys(log.attributes, ["guardrail.name"])
 
   filter/ours:
-    metric_conditions: [scope.name != "guardtrace"]
+    metric_conditions:
+      - scope.name != "guardtrace"
+      # An application's own MeterProvider holds a copy of what setup_telemetry() exports.
+      - scope.attributes["guardtrace.copy"] == true
   filter/others:
     metric_conditions: [scope.name == "guardtrace"]
 

@@ -1,11 +1,17 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+
 import pytest
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind, StatusCode
 
-from guardtrace import GuardrailClient, GuardrailError, rules
+from guardtrace import FileResult, GuardrailClient, GuardrailError, rules
 from guardtrace.sandbox import Fault
 from guardtrace.telemetry import names
+from guardtrace.telemetry.facts import Findings, Run, Subject
+from guardtrace.telemetry.recorder import Recording
 from tests.support import BAD, judge
 
 
@@ -145,3 +151,103 @@ async def test_a_provider_that_raises_changes_no_verdict(service, client, evalua
     evaluations.tracer_provider.add_span_processor(type("Broken", (SpanProcessor,), {hook: explode})())
     assert not await client.evaluate(judge(), BAD, attachments=mixed_files(service))
     assert await client.evaluate(judge(), "hi")
+
+
+def record(client, run=None, *, mode="enforce", part="turn", files=(), reused=(), **findings):
+    """One evaluation as the core reports it. Returns its trace id."""
+    subject = Subject("HR", "rules", "llm", "pre", "both", "absent", "open", "v1", mode, part, run)
+    recording = Recording(client.environment.recorder, subject)
+    degraded = any(file.status == "rejected" for file in files)
+    usual = Findings(
+        "passed", None, None, False, degraded, None, files, 0, 0, 0, 2, len(reused), None, reused
+    )
+    recording.finish(usual._replace(**findings))
+    return recording.trace_id
+
+
+def totals(evaluations, metric, label):
+    found = Counter()
+    for point in points(evaluations)[metric]:
+        found[point.attributes.get(label)] += point.value
+    return found
+
+
+def test_a_runs_evaluations_form_one_trace_from_any_thread(client, evaluations):
+    runs = [Run("alice@example.com") for _ in range(20)]
+    with ThreadPoolExecutor(8) as pool:
+        traces = [set(pool.map(lambda _, run=run: record(client, run), range(8))) for run in runs]
+    roots = {span.context.span_id for span in evaluations.spans if span.name == "guardrail.run"}
+    assert [len(each) for each in traces] == [1] * 20
+    assert len(set.union(*traces)) == len(roots) == 20
+    assert {span.parent.span_id for span in evaluations.spans if span.parent} == roots
+    assert {each["guardrail.thread"] for each in evaluations} == {
+        sha256(b"alice@example.com").hexdigest()[:16]
+    }
+
+
+def test_a_run_inside_the_applications_span_adds_no_root(client, evaluations):
+    with evaluations.tracer_provider.get_tracer("app").start_as_current_span("run"):
+        record(client, Run())
+    assert [span.name for span in evaluations.spans] == ["apply_guardrail HR", "run"]
+    assert "guardrail.thread" not in evaluations[0]
+
+
+JOB = "0f8fad5b-d9cb-469f-a165-70867728950e"
+
+
+@pytest.mark.parametrize(
+    ("given", "recorded"),
+    [(JOB, JOB), (JOB.replace("-", "").upper(), JOB), ("Alice's job", None), ("", None)],
+)
+def test_a_jobs_ids_are_recorded_only_if_they_are_uuids(client, evaluations, monkeypatch, given, recorded):
+    monkeypatch.setenv("UIPATH_JOB_KEY", given)
+    monkeypatch.setenv("UIPATH_TRACE_ID", given)
+    record(client)
+    assert (evaluations[0].get("uipath.job.key"), evaluations[0].get("uipath.trace.id")) == (
+        recorded,
+        recorded,
+    )
+
+
+def test_a_rejected_file_is_an_event_once_however_often_it_is_reused(client, evaluations, caplog):
+    files = (FileResult(JOB, "rejected"), FileResult(None, "flagged"))
+    record(client, files=files, fallback="partial")
+    for _ in range(30):
+        record(client, files=files, reused=("rejected", "flagged"))
+    by_status = totals(evaluations, "guardrail.attachments", "guardrail.attachment.status")
+    assert by_status == {"rejected": 1, "accepted": 1, "reused": 60}
+    assert len(caplog.records) == 1
+    last = evaluations[-1]
+    assert (last["guardrail.attachments.rejected_ids"], last["guardrail.attachments.reused"]) == ((JOB,), 2)
+
+
+@pytest.mark.parametrize(
+    ("action", "mode", "said"),
+    [("block", "enforce", "blocked"), ("refuse", "enforce", "refused"), ("block", "shadow", None)],
+)
+def test_an_enforced_block_logs_one_line(client, evaluations, caplog, action, mode, said):
+    run = Run("alice@example.com")
+    trace_id = record(client, run, mode=mode, outcome="violated", action=action)
+    line = f"Guardrail 'HR' {said} the data at llm pre in thread {run.thread} (trace {trace_id})"
+    assert caplog.messages == ([line] if said else [])
+    assert totals(evaluations, "guardrail.evaluations", "guardrail.mode") == {mode: 1}
+    assert evaluations[0]["guardrail.action"] == action
+
+
+def test_each_skip_is_counted_by_its_reason(client, evaluations):
+    for reason in ("off", "sampled_out", "sampled_out"):
+        record(client, outcome="skipped", skip_reason=reason)
+    assert totals(evaluations, "guardrail.evaluations", "guardrail.skip_reason") == {
+        "off": 1,
+        "sampled_out": 2,
+    }
+
+
+def test_a_span_ends_with_its_verdict_not_with_a_slower_neighbour(service, client, evaluations):
+    subject = Subject("HR", "rules", "llm", "pre", "both", "absent", "open", "v1", "enforce", "turn", None)
+    recording = Recording(client.environment.recorder, subject)
+    recording.stop_clock()
+    client.evaluate_sync(judge(), "hi")
+    recording.finish(Findings("passed", None, None, False, False, None, (), 0, 0, 0, 2, 0, None))
+    _, neighbour, quick = evaluations.spans
+    assert quick.end_time <= neighbour.start_time

@@ -28,7 +28,7 @@ class Run:
 
     def __init__(self, thread_id: object = None) -> None:
         self.thread = None if thread_id is None else thread_digest(thread_id)
-        self.root: Any = None
+        self.root: list[Any] = []
         """The recorder's own: what joins the run's spans where the application opened none."""
 
 

@@ -7,6 +7,10 @@ nothing heavy, so that readers of traces start quickly.
 from typing import Final, NamedTuple
 
 SCOPE: Final = "guardtrace"
+COPY: Final = "guardtrace.copy"
+"""A scope attribute of the counts in an application's meter provider that `setup_telemetry` also exports."""
+OTHER: Final = "other"
+"""Stands for a name or version in a label, once a process has used too many."""
 
 EVALUATION_SPAN: Final = "apply_guardrail"
 """Followed by a space and the guardrail's name."""
@@ -129,6 +133,7 @@ EVALUATIONS_METRIC: Final = Metric(
         MODE,
         GUARD_SCOPE,
         STAGE,
+        SUBJECT,
         OUTCOME,
         SKIP_REASON,
         DEGRADED,
@@ -147,7 +152,7 @@ ATTACHMENTS_METRIC: Final = Metric(
     "guardrail.attachments",
     "{file}",
     "Files offered, by what became of them.",
-    (NAME, GATE, FILE_STATUS),
+    (NAME, MODE, GATE, FILE_STATUS),
 )
 TRUNCATIONS_METRIC: Final = Metric(
     "guardrail.attachment.truncations", "{file}", "File names cut to the service's limit.", (NAME,)

@@ -7,10 +7,10 @@ provider that raises costs the telemetry, never the verdict.
 import contextlib
 import functools
 import logging
+import os
 import re
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Final, Self
 from uuid import UUID
 
@@ -18,11 +18,12 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.instrumentation.utils import suppress_http_instrumentation
 from opentelemetry.trace import Span, SpanContext, SpanKind, StatusCode, TraceFlags
 from uipath.core.tracing import UiPathSpanUtils
-from uipath.platform.common import UiPathConfig, resolve_trace_id
-from uipath.platform.constants import HEADER_TRACEPARENT_ID
+from uipath.platform.common import resolve_trace_id
+from uipath.platform.constants import ENV_JOB_KEY, ENV_UIPATH_TRACE_ID, HEADER_TRACEPARENT_ID
 
 from guardtrace.errors import ErrorKind
 from guardtrace.telemetry import names
+from guardtrace.telemetry.counts import Sink, sinks_for, version_label
 from guardtrace.telemetry.facts import Findings, Run, Subject
 
 logger: Final = logging.getLogger(names.SCOPE)
@@ -37,9 +38,9 @@ _STATUS_ATTRIBUTES: Final = {
     "accepted": names.ACCEPTED,
     "rejected": names.REJECTED,
     "unanswered": names.UNANSWERED,
+    "flagged": names.FLAGGED,
 }
-_NO_EXEMPLAR: Final = trace.set_span_in_context(trace.INVALID_SPAN, context.Context())
-_roots: Final = threading.RLock()
+_UNJUDGED: Final = ("rejected", "malformed", "unanswered")
 
 
 class _Harmless:
@@ -59,25 +60,17 @@ class _Harmless:
         return True
 
 
-_harmless: Final = _Harmless()
+harmless: Final = _Harmless()
 
 
 class Recorder:
-    """The tracer and instruments of one client. Without providers it follows the global ones."""
+    """Where one client's spans and counts go. Without providers it follows the global ones."""
 
     def __init__(
         self, tracer_provider: trace.TracerProvider | None, meter_provider: metrics.MeterProvider | None
     ) -> None:
         self.tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
-        meter = metrics.get_meter(names.SCOPE, meter_provider=meter_provider)
-        self.evaluations = meter.create_counter(*names.EVALUATIONS_METRIC[:3])
-        self.attachments = meter.create_counter(*names.ATTACHMENTS_METRIC[:3])
-        self.truncations = meter.create_counter(*names.TRUNCATIONS_METRIC[:3])
-        self.fallbacks = meter.create_counter(*names.FALLBACKS_METRIC[:3])
-        self.requests = meter.create_counter(*names.REQUESTS_METRIC[:3])
-        self.duration = meter.create_histogram(
-            *names.DURATION_METRIC[:3], explicit_bucket_boundaries_advisory=names.DURATION_BUCKETS
-        )
+        self.sinks = sinks_for(meter_provider)
 
     def start_span(
         self,
@@ -86,21 +79,22 @@ class Recorder:
         attributes: dict[str, Any],
         kind: SpanKind = SpanKind.INTERNAL,
     ) -> Span:
-        with _harmless:
+        with harmless:
             return self.tracer.start_span(name, parent, kind, attributes)
         return trace.INVALID_SPAN
 
     def root_of(self, run: Run, caller: context.Context) -> Span:
         """The parent of all the run's evaluations. It ends at once, since no one tells us when a run does."""
-        if run.root is None:
-            with _roots:
-                if run.root is None:
-                    span = self.start_span(names.RUN_SPAN, caller, {})
-                    with _harmless:
-                        span.end()
-                    if span.get_span_context().is_valid:
-                        run.root = trace.NonRecordingSpan(span.get_span_context())
-        return run.root or trace.INVALID_SPAN
+        if not run.root:
+            span = self.start_span(names.RUN_SPAN, caller, {})
+            if not span.get_span_context().is_valid:
+                return span
+            run.root.append(span)
+            if run.root[0] is span:  # Of several threads the first wins, and the others' spans never end.
+                with harmless:
+                    span.end()
+        root: Span = run.root[0]
+        return root
 
 
 @functools.lru_cache(maxsize=8)
@@ -112,17 +106,27 @@ def _job_attributes(job_key: str | None, trace_id: str | None) -> dict[str, str]
     return attributes
 
 
+def _by_status(statuses: Iterable[str]) -> dict[str, int]:
+    counts = dict.fromkeys(_STATUS_ATTRIBUTES, 0)
+    for status in statuses:
+        counts[status] += 1
+    counts["accepted"] += counts["flagged"]
+    return counts
+
+
 class Recording:
     """One evaluation, from its start to its findings."""
 
     __slots__ = (
         "_elapsed",
+        "_ended",
         "_own",
         "_started",
         "_subject",
+        "errors",
+        "job_trace_id",
         "parent",
         "recorder",
-        "requests",
         "span",
         "trace_id",
     )
@@ -131,36 +135,36 @@ class Recording:
         self.recorder = recorder
         self._subject = subject
         self._started = time.perf_counter()
-        self._elapsed: float | None = None
-        self.requests: list[Request] = []
-        caller = context.get_current()
+        self._elapsed = 0.0
+        self._ended: int | None = None
+        self.errors: list[ErrorKind | None] = []
+        """How each request failed, if it did."""
+        self.job_trace_id = os.environ.get(ENV_UIPATH_TRACE_ID)
+        caller, run = context.get_current(), subject.run
         if not trace.get_current_span(caller).get_span_context().is_valid:
             # UiPath's runtime tracks LangChain's spans outside the OpenTelemetry context.
-            parent = UiPathSpanUtils.get_external_current_span() or trace.INVALID_SPAN
-            if subject.run and not parent.get_span_context().is_valid:
-                parent = recorder.root_of(subject.run, caller)
-            caller = trace.set_span_in_context(parent, caller)
-        thread = {names.THREAD: subject.run.thread} if subject.run and subject.run.thread else {}
-        self.span = recorder.start_span(
-            f"{names.EVALUATION_SPAN} {subject.name}",
-            caller,
-            {
-                names.NAME: subject.name,
-                names.VALIDATOR: subject.validator,
-                names.VERSION: subject.version,
-                names.MODE: subject.mode,
-                names.GUARD_SCOPE: subject.scope,
-                names.STAGE: subject.stage,
-                names.SUBJECT: subject.part,
-                **thread,
-                **_job_attributes(UiPathConfig.job_key, UiPathConfig.trace_id),
-                names.APPLIES_TO: subject.applies_to,
-                names.APPLIES_TO_SOURCE: subject.applies_to_source,
-                names.GATE: subject.gate,
-                names.SPAN_KIND: "GUARDRAIL",
-                names.OPERATION: names.EVALUATION_SPAN,
-            },
-        )
+            if (outer := UiPathSpanUtils.get_external_current_span()) and outer.get_span_context().is_valid:
+                caller = trace.set_span_in_context(outer, caller)
+            elif run:
+                caller = trace.set_span_in_context(recorder.root_of(run, caller), caller)
+        attributes = {
+            names.NAME: subject.name,
+            names.VALIDATOR: subject.validator,
+            names.VERSION: subject.version,
+            names.MODE: subject.mode,
+            names.GUARD_SCOPE: subject.scope,
+            names.STAGE: subject.stage,
+            names.SUBJECT: subject.part,
+            names.APPLIES_TO: subject.applies_to,
+            names.APPLIES_TO_SOURCE: subject.applies_to_source,
+            names.GATE: subject.gate,
+            names.SPAN_KIND: "GUARDRAIL",
+            names.OPERATION: names.EVALUATION_SPAN,
+            **_job_attributes(os.environ.get(ENV_JOB_KEY), self.job_trace_id),
+        }
+        if run and run.thread:
+            attributes[names.THREAD] = run.thread
+        self.span = recorder.start_span(f"{names.EVALUATION_SPAN} {subject.name}", caller, attributes)
         self._own = self.parent = trace.set_span_in_context(self.span, caller)
         ids = self.span.get_span_context()
         self.trace_id = f"{ids.trace_id:032x}" if ids.is_valid else None
@@ -178,97 +182,100 @@ class Recording:
             yield
         finally:
             self.parent = self._own
-            with _harmless:
+            with harmless:
                 span.end()
 
     def stop_clock(self) -> None:
         """Waiting for earlier guards and running an action are no part of an evaluation's duration."""
-        self._elapsed = time.perf_counter() - self._started
+        if self._ended is None:
+            self._elapsed, self._ended = time.perf_counter() - self._started, time.time_ns()
 
     def finish(self, findings: Findings) -> None:
-        counts = dict.fromkeys((*_STATUS_ATTRIBUTES, "flagged"), 0)
-        for file in findings.files:
-            counts[file.status] += 1
-        counts["accepted"] += counts["flagged"]
-        fresh = counts | {"reused": len(findings.reused_statuses)}
-        for status in findings.reused_statuses:
-            fresh["accepted" if status == "flagged" else status] -= 1
-        labels: dict[str, Any] = {names.OUTCOME: findings.outcome, names.DEGRADED: findings.degraded}
-        if findings.skip_reason:
-            labels[names.SKIP_REASON] = findings.skip_reason
-        if findings.action:
-            labels[names.ACTION] = findings.action
-        if findings.error:
-            labels[names.ERROR_TYPE] = findings.error
-            labels[names.ERROR_ALLOWED] = findings.error_allowed
-        with _harmless:
-            self._count(findings, fresh, labels)
-        with _harmless:
-            self._end_span(findings, counts, labels)
-        with _harmless:
-            self._log(findings, fresh)
+        self.stop_clock()
+        counts = _by_status(file.status for file in findings.files)
+        fresh = counts
+        if findings.reused_statuses:
+            earlier = _by_status(findings.reused_statuses)
+            fresh = {status: count - earlier[status] for status, count in counts.items()}
+            fresh["reused"] = len(findings.reused_statuses)
+        for sink in self.recorder.sinks:
+            with harmless:
+                self._count(sink, findings, fresh)
+        with harmless:
+            if self.span.is_recording():
+                self._describe(findings, counts)
+            self.span.end(self._ended)
+        if findings.error_allowed or findings.degraded or findings.action:
+            with harmless:
+                self._log(findings, fresh)
 
-    def _count(self, findings: Findings, counts: dict[str, int], labels: dict[str, Any]) -> None:
-        recorder, subject, exemplar = self.recorder, self._subject, self._own
-        named = {names.NAME: subject.name}
-        where = {
-            names.VALIDATOR: subject.validator,
-            names.VERSION: subject.version,
-            names.MODE: subject.mode,
-            names.GUARD_SCOPE: subject.scope,
-            names.STAGE: subject.stage,
-        }
-        recorder.evaluations.add(1, named | where | labels, exemplar)
+    def _count(self, sink: Sink, findings: Findings, files: dict[str, int]) -> None:
+        subject, name, span = self._subject, self._subject.name, self.span
+        labels = (
+            name,
+            subject.validator,
+            version_label(subject.version),
+            subject.mode,
+            subject.scope,
+            subject.stage,
+            subject.part,
+            findings.outcome,
+            findings.skip_reason,
+            findings.degraded,
+            findings.action,
+            findings.error,
+            findings.error_allowed if findings.error else None,
+        )
+        sink.record(names.EVALUATIONS_METRIC, labels, 1, span)
         if findings.outcome != "skipped":
-            elapsed = time.perf_counter() - self._started if self._elapsed is None else self._elapsed
-            recorder.duration.record(elapsed, named | {names.OUTCOME: findings.outcome}, exemplar)
-        # An exemplar costs a third of a count, and nobody looks for the trace of a routine request or file.
-        for request in self.requests:
-            if request.error:
-                recorder.requests.add(1, named | {names.ERROR_TYPE: request.error}, exemplar)
-            else:
-                recorder.requests.add(1, named, _NO_EXEMPLAR)
-        for status in (*_STATUS_ATTRIBUTES, "reused"):
-            if counts[status]:
-                which = {names.NAME: subject.name, names.GATE: subject.gate, names.FILE_STATUS: status}
-                recorder.attachments.add(
-                    counts[status], which, _NO_EXEMPLAR if status == "accepted" else exemplar
-                )
+            sink.record(names.DURATION_METRIC, (name, findings.outcome), self._elapsed, span)
+        # Nobody looks for the trace of a routine request or file, so those get no exemplar.
+        for error in self.errors:
+            sink.record(names.REQUESTS_METRIC, (name, error), 1, span if error else None)
+        for status, count in files.items():
+            if count and status != "flagged":
+                which = (name, subject.mode, subject.gate, status)
+                sink.record(names.ATTACHMENTS_METRIC, which, count, None if status == "accepted" else span)
         if findings.names_truncated:
-            recorder.truncations.add(findings.names_truncated, named, exemplar)
+            sink.record(names.TRUNCATIONS_METRIC, (name,), findings.names_truncated, span)
         if findings.fallback:
-            recorder.fallbacks.add(1, named | {names.FALLBACK: findings.fallback}, exemplar)
+            sink.record(names.FALLBACKS_METRIC, (name, findings.fallback), 1, span)
 
-    def _end_span(self, findings: Findings, counts: dict[str, int], labels: dict[str, Any]) -> None:
-        if self.span.is_recording():
-            attributes = labels | {name: counts[status] for status, name in _STATUS_ATTRIBUTES.items()}
-            attributes[names.FALLBACK] = findings.fallback or "none"
-            attributes[names.OFFERED] = len(findings.files)
-            attributes[names.FLAGGED] = counts["flagged"]
-            attributes[names.REUSED] = findings.reused
-            attributes[names.NAMES_TRUNCATED] = findings.names_truncated
-            attributes[names.UNSUPPORTED_TYPE] = findings.unsupported_type
-            attributes[names.REQUESTS] = len(self.requests)
-            attributes[names.INPUT_LENGTH] = findings.input_length
-            if counts["rejected"]:
-                attributes[names.REJECTED_IDS] = [f.id for f in findings.files if f.status == "rejected"]
-            if counts["malformed"]:
-                attributes[names.INLINE] = findings.inline
-                marker = {names.NAME: self._subject.name, names.MALFORMED: counts["malformed"]}
-                with _harmless:
-                    self.recorder.start_span(names.MALFORMED_SPAN, self._own, marker).end()
-            self.span.set_attributes(attributes)
-            if findings.error:
-                self.span.set_status(StatusCode.ERROR, findings.error)
-        self.span.end()
+    def _describe(self, findings: Findings, counts: dict[str, int]) -> None:
+        attributes: dict[str, Any] = {
+            names.OUTCOME: findings.outcome,
+            names.DEGRADED: findings.degraded,
+            names.FALLBACK: findings.fallback or "none",
+            names.OFFERED: len(findings.files),
+            names.REUSED: findings.reused,
+            names.NAMES_TRUNCATED: findings.names_truncated,
+            names.UNSUPPORTED_TYPE: findings.unsupported_type,
+            names.REQUESTS: len(self.errors),
+            names.INPUT_LENGTH: findings.input_length,
+        }
+        attributes.update(zip(_STATUS_ATTRIBUTES.values(), counts.values(), strict=True))
+        if findings.skip_reason:
+            attributes[names.SKIP_REASON] = findings.skip_reason
+        if findings.action:
+            attributes[names.ACTION] = findings.action
+        if findings.error:
+            attributes[names.ERROR_TYPE] = findings.error
+            attributes[names.ERROR_ALLOWED] = findings.error_allowed
+            self.span.set_status(StatusCode.ERROR, findings.error)
+        if counts["rejected"]:
+            attributes[names.REJECTED_IDS] = tuple(f.id for f in findings.files if f.status == "rejected")
+        if counts["malformed"]:
+            attributes[names.INLINE] = findings.inline
+            marker = {names.NAME: self._subject.name, names.MALFORMED: counts["malformed"]}
+            with harmless:
+                self.recorder.start_span(names.MALFORMED_SPAN, self._own, marker).end()
+        self.span.set_attributes(attributes)
 
     def _log(self, findings: Findings, fresh: dict[str, int]) -> None:
         if findings.error_allowed:
             self._warn(f"let the data through unchecked after the error {findings.error}")
-        elif findings.degraded and not findings.error:
-            unjudged = {status: fresh[status] for status in ("rejected", "malformed", "unanswered")}
-            if any(unjudged.values()):
-                self._warn("left files unjudged: " + ", ".join(f"{n} {why}" for why, n in unjudged.items()))
+        elif findings.degraded and not findings.error and any(fresh[status] for status in _UNJUDGED):
+            self._warn("left files unjudged: " + ", ".join(f"{fresh[why]} {why}" for why in _UNJUDGED))
         subject = self._subject
         if findings.action in ("block", "refuse") and subject.mode == "enforce":
             verb = "blocked" if findings.action == "block" else "refused"
@@ -287,7 +294,7 @@ class Recording:
 class Request:
     """One HTTP attempt."""
 
-    __slots__ = ("_recording", "_span", "error")
+    __slots__ = ("_position", "_recording", "_span", "error")
 
     def __init__(self, recording: Recording, files: int, attempt: int) -> None:
         self._recording = recording
@@ -296,14 +303,16 @@ class Request:
         self._span = recording.recorder.start_span(
             names.REQUEST_SPAN, recording.parent, attributes, SpanKind.CLIENT
         )
-        recording.requests.append(self)
+        self._position = len(recording.errors)
+        recording.errors.append(None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with _harmless:
+        with harmless:
             if self.error:
+                self._recording.errors[self._position] = self.error
                 self._span.set_attribute(names.ERROR_TYPE, self.error)
             self._span.end()
 
@@ -313,7 +322,7 @@ class Request:
         if not ids.is_valid:
             return {}
         trace_id, span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
-        job_trace_id = resolve_trace_id(trace_id) if UiPathConfig.trace_id else trace_id
+        job_trace_id = resolve_trace_id(trace_id) if self._recording.job_trace_id else trace_id
         headers = {
             "traceparent": f"00-{trace_id}-{span_id}-{ids.trace_flags:02x}",
             HEADER_TRACEPARENT_ID: f"00-{job_trace_id}-{span_id}-01",
@@ -323,7 +332,7 @@ class Request:
         return headers
 
     def answered(self, status: int, service_span: str | None) -> None:
-        with _harmless:
+        with harmless:
             self._span.set_attribute(names.STATUS_CODE, status)
             if service_span and (ids := _SERVICE_SPAN.fullmatch(service_span.lower())):
                 linked = SpanContext(int(ids[1], 16), int(ids[2], 16), True, TraceFlags(TraceFlags.SAMPLED))
