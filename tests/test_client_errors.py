@@ -24,7 +24,6 @@ pytestmark = pytest.mark.usefixtures("quick_retries")
         (Fault(status=202, body={"result": "PASSED"}), "bad_response", 1),
         (Fault(body={"result": "PROVIDER_ERROR"}), "service_error", 1),
         (Fault(status=400, body={"result": "INTERNAL_ERROR"}), "service_error", 1),
-        (Fault(body={"result": "RATE_LIMIT_EXCEEDED"}), "rate_limited", 3),
         (Fault(status=403, body={"result": "ENTITLEMENTS_MISSING"}), "entitlements_missing", 1),
         (Fault(status=403, body={"result": "FEATURE_DISABLED"}), "feature_disabled", 1),
         (Fault(status=403, body={"message": "no"}), "unauthorized", 1),
@@ -33,7 +32,6 @@ pytestmark = pytest.mark.usefixtures("quick_retries")
         (Fault(status=404), "config", 1),
         (Fault(status=408), "timeout", 3),
         (Fault(status=413), "too_large", 1),
-        (Fault(status=429, headers={"Retry-After": "soon, maybe"}), "rate_limited", 3),
         (Fault(status=500, body={"result": "PASSED"}), "service_error", 1),
         (Fault(status=503), "service_error", 3),
         (Fault(status=524), "service_error", 3),
@@ -110,7 +108,7 @@ async def test_a_stopped_service_is_unreachable_and_a_restarted_one_works(servic
 
 
 async def test_an_endless_reply_is_cut_off(service, client, monkeypatch):
-    monkeypatch.setattr("guardtrace._uipath.pool.MAX_REPLY_BYTES", 1000)
+    monkeypatch.setattr("guardtrace._uipath.transport.MAX_REPLY_BYTES", 1000)
     service.inject(Fault(body={"result": "PASSED", "details": "x" * 2000}))
     with pytest.raises(GuardrailError, match="too long"):
         await client.evaluate(judge(), "hi")

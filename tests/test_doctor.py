@@ -11,8 +11,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import grpc
 import pytest
 
-from guardtrace.cli.doctor import command as doctor
-from guardtrace.cli.doctor.command import Finding, examine
+from guardtrace.cli.doctor import export as doctor
+from guardtrace.cli.doctor.command import examine
+from guardtrace.cli.doctor.finding import Finding
 from guardtrace.sandbox import Fault, Sandbox
 
 
@@ -33,11 +34,16 @@ def service(monkeypatch: pytest.MonkeyPatch) -> Iterator[Sandbox]:
 
 
 @contextmanager
-def collector(statuses: dict[str, int]) -> Iterator[str]:
+def collector(statuses: dict[str, int], bodies: dict[str, object] | None = None) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
             self.send_response(statuses.get(self.path, 200))
             self.end_headers()
+            if bodies:
+                self.wfile.write(json.dumps(bodies[self.path]).encode())
+
+        do_GET = do_POST
 
         def log_message(self, *args: object) -> None:
             pass
@@ -92,6 +98,7 @@ def test_a_tokens_expiry_is_read_from_it(
     token = findings(probe=False)["token"]
     assert token.status == status
     assert words in token.detail
+    assert "UIPATH_CLIENT_ID" not in str(token.fix)
 
 
 @pytest.mark.parametrize("token", ["rt_opaque", "a.b.c", "a.é.c", jwt([]), jwt({}), jwt({"exp": 1e999})])
@@ -119,12 +126,53 @@ def test_a_common_mistake_is_named_with_its_fix(
     assert any(words in finding.detail and finding.fix for finding in examine(probe=False))
 
 
-def test_client_credentials_are_tried_for_real(service: Sandbox, monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.mark.parametrize(
+    ("secret", "token", "refusals", "statuses", "words"),
+    [
+        (None, None, 0, ["ok", "ok"], "Calls use client credentials"),
+        (None, None, 2, ["warning", "ok"], "Calls use the token"),
+        ("wrong", None, 0, ["warning", "ok"], "Calls use the token"),
+        (None, "stale", 0, ["ok", "warning"], "Calls use client credentials"),
+        ("wrong", "stale", 0, ["fault", "fault"], "refused UIPATH_CLIENT_ID"),
+    ],
+)
+def test_each_credential_is_tried_and_the_one_in_use_is_named(
+    service, monkeypatch, secret, token, refusals, statuses, words
+):
     monkeypatch.setenv("UIPATH_CLIENT_ID", service.client_id)
-    monkeypatch.setenv("UIPATH_CLIENT_SECRET", service.client_secret)
-    assert findings()["service"].status == "ok"
-    monkeypatch.setenv("UIPATH_CLIENT_SECRET", "wrong")
-    assert "refused UIPATH_CLIENT_ID" in findings()["service"].detail
+    monkeypatch.setenv("UIPATH_CLIENT_SECRET", secret or service.client_secret)
+    monkeypatch.setenv("UIPATH_ACCESS_TOKEN", token or service.token)
+    service.inject(Fault(status=401), times=refusals)
+    found = [finding for finding in examine(probe=True) if finding.check == "service"]
+    assert [finding.status for finding in found] == statuses
+    assert any(words in finding.detail for finding in found)
+
+
+@pytest.mark.parametrize(
+    ("listing", "detail"),
+    [
+        (
+            [
+                {"validator": "pii_detection", "status": "Available"},
+                {"validator": "pii_detection", "status": "Disabled"},
+                {"validator": "byo", "status": "Available"},
+                {"validator": "llm_as_judge", "status": "FeatureDisabled"},
+                {"validator": "\x1b[2J", "status": "Available"},
+                7,
+            ],
+            "Available: byo, pii_detection. FeatureDisabled: llm_as_judge.",
+        ),
+        ({"message": "no such page"}, None),
+    ],
+)
+def test_the_tenants_validators_are_listed_where_the_service_gives_them(monkeypatch, listing, detail):
+    path = "/org/tenant/agentsruntime_/api/execution/guardrails"
+    with collector({}, {f"{path}/validate": {"result": "PASSED"}, f"{path}/definitions": listing}) as url:
+        monkeypatch.setenv("UIPATH_URL", f"{url}/org/tenant")
+        monkeypatch.setenv("UIPATH_ACCESS_TOKEN", "token")
+        found = findings()
+    assert found["service"].status == "ok"
+    assert (found["validators"].detail if "validators" in found else None) == detail
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,18 @@ from typing import Final
 
 from guardtrace.client import GuardrailClient
 
-_SETTINGS: Final = ("UIPATH_URL", "UIPATH_ACCESS_TOKEN", "UNATTENDED_USER_ACCESS_TOKEN")
+_SETTINGS: Final = (
+    "UIPATH_URL",
+    "UIPATH_ACCESS_TOKEN",
+    "UNATTENDED_USER_ACCESS_TOKEN",
+    "UIPATH_CLIENT_SECRET",
+)
 _default: tuple[list[str | None], GuardrailClient] | None = None
 _stand_in: GuardrailClient | None = None
 
 
 def default_client() -> GuardrailClient:
-    """Made at first use, and anew when the URL or token variable changes."""
+    """Made at first use, and anew when the variable of the URL, the token or the secret changes."""
     global _default
     if _stand_in is not None:
         return _stand_in

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import copy
 import ssl
 
 import pytest
@@ -125,3 +126,35 @@ def test_the_default_client_is_shared_until_its_variables_change(service, monkey
     assert default_client() is first
     monkeypatch.setenv("UIPATH_ACCESS_TOKEN", "renewed")
     assert default_client() is not first
+
+
+async def test_the_tenant_is_named_before_the_first_request_and_requests_then_go_there(service, monkeypatch):
+    async with GuardrailClient() as client:
+        tenant = client.environment.tenant()
+        assert tenant.startswith(service.url)
+        with Sandbox() as other, other.in_environment():
+            assert await client.evaluate(judge(), "hi")
+            assert GuardrailClient().environment.tenant() != tenant == client.environment.tenant()
+        assert (len(service.requests), len(other.requests)) == (1, 0)
+
+
+def test_there_is_no_tenant_until_the_settings_are_usable(monkeypatch):
+    monkeypatch.delenv("UIPATH_URL", raising=False)
+    client = GuardrailClient(token="token")
+    assert client.environment.tenant() == ""
+    monkeypatch.setenv("UIPATH_URL", "http://127.0.0.1:1/org/tenant")
+    assert client.environment.tenant()
+
+
+def test_tenants_behind_one_overriding_address_differ(service, monkeypatch):
+    monkeypatch.setenv("UIPATH_SERVICE_URL_AGENTSRUNTIME", f"{service.url}/agentsruntime_")
+    tenants = set()
+    for name in ("one", "two"):
+        monkeypatch.setenv("UIPATH_TENANT_ID", name)
+        tenants.add(GuardrailClient().environment.tenant())
+    assert len(tenants) == 2
+
+
+def test_a_deep_copy_of_a_used_client_is_that_client(client):
+    assert client.evaluate_sync(judge(), "hi")
+    assert copy.deepcopy({"client": client})["client"] is client

@@ -134,6 +134,11 @@ class _Background:
             runner.get_loop().run_forever()
 
 
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The shared loop, which runs until the process ends."""
+    return _background.loop()
+
+
 def after_fork(function: Callable[[], None]) -> None:
     """Call the function in each forked child, on the systems that fork."""
     if hasattr(os, "register_at_fork"):

@@ -1,23 +1,22 @@
-"""Connections to the service. An aiohttp session belongs to one loop and one process, so each has its own."""
+"""The default transport. An aiohttp session belongs to one loop and one process, so each has its own."""
 
 import asyncio
 import contextlib
 import ctypes
-import os
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 import aiohttp
+from yarl import URL
 
-from guardtrace._core.driver import after_fork
+from guardtrace._core.driver import after_fork, background_loop
+from guardtrace._uipath import transport
 from guardtrace._uipath.eager import REQUEST_CLASS
-from guardtrace._uipath.settings import Endpoint
+from guardtrace._uipath.settings import Route, route_to
+from guardtrace._uipath.transport import CHUNK_BYTES, chunks
 from guardtrace._uipath.wire import Failure, Response
-
-MAX_REPLY_BYTES: Final = 64 * 2**20
-_CHUNK_BYTES: Final = 2**18
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,33 +29,43 @@ _Sessions = dict[asyncio.AbstractEventLoop, _Held]
 
 
 class Pool:
-    """Posts without following redirects, so that a token or secret goes to no other host."""
+    """A `Transport` with connections of its own, which follows the proxy and certificate variables."""
 
     def __init__(self, max_connections: int) -> None:
         self._max_connections = max_connections
+        self._routes: dict[URL, Route] = {}
         self._sessions: _Sessions = {}
         _pools.add(self)
         weakref.finalize(self, _release, self._sessions).atexit = False
 
-    async def post(
-        self, endpoint: Endpoint, body: Sequence[bytes], headers: Mapping[str, str]
+    def prepare(self, url: URL) -> None:
+        self._routes[url] = route_to(url)
+
+    def lasting_loop(self) -> asyncio.AbstractEventLoop:
+        return background_loop()
+
+    async def send(
+        self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
     ) -> Response | Failure:
         held = self._sessions.get(asyncio.get_running_loop()) or await self._open()
-        size = sum(map(len, body))
+        route = self._routes[url]
+        if (size := sum(map(len, body))) > CHUNK_BYTES:
+            headers["Content-Length"] = str(size)
         try:
-            async with held.session.post(
-                endpoint.url,
-                data=b"".join(body) if size <= _CHUNK_BYTES else _chunks(body),
-                headers=headers if size <= _CHUNK_BYTES else {**headers, "Content-Length": str(size)},
-                proxy=endpoint.proxy,
-                ssl=endpoint.tls,
+            async with held.session.request(
+                method,
+                url,
+                data=chunks(body) if size > CHUNK_BYTES else b"".join(body) or None,
+                headers=headers,
+                proxy=route.proxy,
+                ssl=route.tls,
                 allow_redirects=False,
             ) as response:
                 content = bytearray()
                 while not response.content.at_eof():
                     content += await response.content.readany()
-                    if len(content) > MAX_REPLY_BYTES:
-                        return Failure("bad_response", "the service's reply is too long")
+                    if len(content) > transport.MAX_REPLY_BYTES:
+                        return transport.TOO_LONG
                 return Response(response.status, response.headers, bytes(content))
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
             return _failure(error)
@@ -106,31 +115,14 @@ def _release(sessions: _Sessions, only_closed_loops: bool = False) -> None:
                 held.closer.aclose().send(None)
 
 
-async def _chunks(body: Sequence[bytes]) -> AsyncIterator[memoryview]:
-    for piece in body:
-        for start in range(0, len(piece), _CHUNK_BYTES):
-            yield memoryview(piece)[start : start + _CHUNK_BYTES]
-            await asyncio.sleep(0)
-
-
 def _failure(error: Exception) -> Failure:
-    """aiohttp's own messages hold the host or the reply, so none of their text is kept."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return Failure("config", "the service's certificate is not trusted; set SSL_CERT_FILE to its CA")
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return Failure("unreachable", f"the proxy refused to connect (HTTP {error.status})", transient=True)
     if isinstance(error, aiohttp.ClientConnectionError | OSError):
-        cause = type(error).__name__
-        if (
-            isinstance(error, OSError)
-            and not isinstance(error, aiohttp.ClientSSLError)
-            and (error.errno or 0) > 0
-        ):
-            cause = os.strerror(error.errno or 0)
-        return Failure("unreachable", f"no connection to the service at UIPATH_URL ({cause})", transient=True)
-    if isinstance(error, ValueError):
-        return Failure("config", "the token or a UIPATH_* variable holds a character that a header cannot")
-    return Failure("bad_response", "the service's reply is cut off or is not HTTP", transient=True)
+        return transport.no_connection(error)
+    return transport.BAD_HEADER if isinstance(error, ValueError) else transport.NOT_HTTP
 
 
 def _forget_all() -> None:

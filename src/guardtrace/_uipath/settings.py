@@ -5,7 +5,7 @@ import os
 import ssl
 import sys
 import urllib.request
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Final
 
 from uipath.platform.common import (
@@ -25,26 +25,29 @@ _TOKEN_PATH: Final = "/identity_/connect/token"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Endpoint:
-    url: URL
-    proxy: URL | None
-    tls: ssl.SSLContext | bool
-
-
-@dataclass(frozen=True, slots=True, repr=False)
 class Credentials:
     client_id: str
     client_secret: str
     scope: str
-    endpoint: Endpoint
+    url: URL
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Settings:
-    endpoint: Endpoint
-    auth: str | Credentials
-    """A fixed token, or the means to fetch one."""
-    routing_headers: dict[str, str] = field(default_factory=dict)
+    """It has a token, client credentials or both."""
+
+    url: URL
+    token: str | None
+    credentials: Credentials | None
+    routing_headers: dict[str, str]
+    tenant: str
+    """Tells this tenant from any other. Behind an overriding address, only the headers do."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Route:
+    proxy: URL | None
+    tls: ssl.SSLContext | bool
 
 
 def load_settings(
@@ -53,10 +56,7 @@ def load_settings(
     client_id: str | None = None,
     client_secret: str | None = None,
 ) -> Settings:
-    """Arguments win over variables; among variables, client credentials win, since they can be renewed.
-
-    This may read a CA bundle from disk.
-    """
+    """Reads variables and no file. A credential that is an argument rules out the other kind's variables."""
     base_url, any_token = resolve_config_from_env(base_url, token)
     if not base_url:
         raise ConfigError(
@@ -73,20 +73,29 @@ def load_settings(
     else:
         raise ConfigError("UIPATH_URL must end in /{organization}/{tenant}")
 
-    if client_id or client_secret or not token:
+    credentials = None
+    given = bool(client_id or client_secret)
+    if given or not token:
         client_id = client_id or os.environ.get("UIPATH_CLIENT_ID")
         client_secret = client_secret or os.environ.get("UIPATH_CLIENT_SECRET")
-    auth: str | Credentials
     if client_id and client_secret:
         scope = os.environ.get("UIPATH_CLIENT_SCOPE") or "OR.Execution"
-        auth = Credentials(client_id, client_secret, scope, _endpoint(URL(_origin(tenant) + _TOKEN_PATH)))
-    elif any_token and any_token.strip():
-        auth = any_token.strip()
-    else:
-        raise ConfigError(
-            "UIPATH_ACCESS_TOKEN is not set. Set it, or both UIPATH_CLIENT_ID and UIPATH_CLIENT_SECRET"
-        )
-    return Settings(_endpoint(url), auth, routing_headers)
+        credentials = Credentials(client_id, client_secret, scope, URL(_origin(tenant) + _TOKEN_PATH))
+    token = ((token if credentials and given else any_token) or "").strip() or None
+    if not (token or credentials):
+        raise ConfigError("UIPATH_ACCESS_TOKEN is not set. Run `uipath auth`, or use a personal access token")
+    name = " ".join([str(url.with_user(None)), *routing_headers.values()])
+    return Settings(url, token, credentials, routing_headers, name)
+
+
+def route_to(url: URL) -> Route:
+    """The proxy and certificates that the variables name. This may read a CA bundle from disk."""
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    proxy = None
+    if address and not urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        proxy = _http_url(address if "://" in address else f"http://{address}", "the proxy variable")
+    return Route(proxy, _tls(get_ca_bundle_path()) if url.scheme == "https" else True)
 
 
 def _origin(tenant: UiPathUrl) -> str:
@@ -101,15 +110,6 @@ def _http_url(text: str, variable: str) -> URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise ConfigError(f"{variable} must be an http:// or https:// address")
     return url
-
-
-def _endpoint(url: URL) -> Endpoint:
-    proxies = urllib.request.getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    proxy = None
-    if address and not urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-        proxy = _http_url(address if "://" in address else f"http://{address}", "the proxy variable")
-    return Endpoint(url, proxy, _tls(get_ca_bundle_path()) if url.scheme == "https" else True)
 
 
 @functools.lru_cache(maxsize=8)

@@ -57,13 +57,16 @@ class Response:
     headers: Mapping[str, str]
     body: bytes
 
+    def json(self) -> object:
+        """None if the body is not JSON."""
+        try:
+            return json.loads(self.body)  # Unlike orjson, this takes a reason cut inside a surrogate pair.
+        except (ValueError, RecursionError):
+            return None
+
     def fields(self) -> dict[str, Any]:
         """The body's JSON object; empty if it holds anything else."""
-        try:
-            fields = json.loads(self.body)  # Unlike orjson, this takes a reason cut inside a surrogate pair.
-        except (ValueError, RecursionError):
-            return {}
-        return fields if isinstance(fields, dict) else {}
+        return fields if isinstance(fields := self.json(), dict) else {}
 
 
 _TRANSIENT: Final = frozenset({408, 429, 502, 503, 504, 524})
@@ -150,6 +153,17 @@ def read_reply(response: Response) -> Answer | Failure:
         details if isinstance(details, str) else "",
         frozenset(str(each).lower() for each in flagged) if isinstance(flagged, list) else frozenset(),
     )
+
+
+def read_definitions(response: Response) -> dict[str, str]:
+    """The status of each validator. One that is listed twice is available if either entry is."""
+    statuses: dict[str, str] = {}
+    entries = response.json() if response.status == 200 else None
+    for entry in entries if isinstance(entries, list) else ():
+        name = entry.get("validator") if isinstance(entry, dict) else None
+        if isinstance(name, str) and statuses.get(name) != "Available":
+            statuses[name] = str(entry.get("status"))
+    return statuses
 
 
 def failure_of(response: Response, result: str = "") -> Failure:

@@ -7,11 +7,11 @@ import typer
 
 def doctor(
     probe: Annotated[
-        bool, typer.Option(help="Ask the service for one verdict. UiPath meters the call.")
+        bool, typer.Option(help="Ask for one verdict with each credential. UiPath meters the calls.")
     ] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Check the settings, the token, the service and the OTLP endpoint.
+    """Check the settings, the credentials, the service and the OTLP endpoint.
 
     Exits with 1 if it finds a fault, else 0.
     """
