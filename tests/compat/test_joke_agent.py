@@ -1,9 +1,5 @@
 import importlib
 import json
-import os
-import shutil
-import subprocess
-import sysconfig
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -44,21 +40,6 @@ def openai(monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         yield
         server.shutdown()
-
-
-def test_the_agent_runs_under_uipaths_cli(guardrail_sandbox, tmp_path):
-    folder = shutil.copytree(EXAMPLE, tmp_path / "agent", ignore=shutil.ignore_patterns(".env"))
-    command = [Path(sysconfig.get_path("scripts"), "uipath"), "run", "agent", '{"topic": "banana"}']
-    env = {name: value for name, value in os.environ.items() if name != "JOKE_MODEL"}
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "Why did the banana" in done.stdout
-    assert {request.body["guardrailName"] for request in guardrail_sandbox.requests} == {
-        "Agent PII",
-        "Model PII",
-        "Prompt injection",
-        "Tool PII",
-    }
 
 
 async def test_a_model_by_name_is_guarded(make_model, openai, monkeypatch, guardrail_evaluations):

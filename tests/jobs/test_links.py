@@ -1,13 +1,12 @@
 """Spans and Action Center tasks lead back to the job."""
 
 import json
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from tests.jobs.cli import typed
+from tests.jobs.servers import fake_services
 from tests.support import BAD
 
 IDS = {
@@ -31,26 +30,17 @@ APP = {
 
 
 @pytest.fixture
-def task(monkeypatch):
+def task():
     """The one task of a loopback fake of Action Center. Change it to answer as a reviewer."""
     task = {"id": 1, "key": "key", "status": 1}
 
-    class Api(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"deployed": [APP]} if "schemas" in self.path else task).encode())
+    def answer(path, posted):
+        if posted:
+            task["data"] = posted["data"]
+        return {"deployed": [APP]} if "schemas" in path else task
 
-        def do_POST(self):
-            task["data"] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["data"]
-            self.do_GET()
-
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        for name in ("APPS", "ORCHESTRATOR"):
-            monkeypatch.setenv(f"UIPATH_SERVICE_URL_{name}", f"http://127.0.0.1:{server.server_port}")
+    with fake_services(answer):
         yield task
-        server.shutdown()
 
 
 def test_spans_carry_the_job_key_and_uipaths_trace_id(job, form):
