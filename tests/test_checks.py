@@ -4,6 +4,7 @@ from uipath.platform import guardrails as uipath
 import guardtrace
 from guardtrace import GuardrailError, PIIDetectionEntity, PIIDetectionEntityType, llm_judge, pii, rules
 from guardtrace.sandbox import Fault
+from tests.checks.models import Judge
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,19 @@ async def test_each_validator_goes_out_with_its_parameters(service, client, chec
         (lambda: llm_judge("x" * 4001, model="m"), "4000-character limit"),
         (lambda: llm_judge("Rule", model="m", threshold=7), "threshold"),
         (lambda: pii([]), "entities"),
+        (lambda: pii([], local=True), "need entities"),
+        (lambda: pii(["email", "person"], local=True), "cannot find Person; they know Email"),
+        (lambda: llm_judge("Rule", model=None), "a LangChain chat model, not NoneType"),
+        (lambda: llm_judge(" ", model=Judge()), "not empty"),
+        (lambda: llm_judge("Rule", model=Judge(), threshold=7), "threshold"),
+        (lambda: guardtrace.custom_check(lambda: True), "one parameter"),
+        (lambda: guardtrace.custom_check("rude"), "one parameter"),
+        (
+            lambda: guardtrace.Guard(
+                pii("Email").definition.model_copy(update={"byo_validator_name": "mine"})
+            ),
+            "both byoValidatorName and the built-in validator 'pii_detection'",
+        ),
         (lambda: rules(lambda: True), r"function of \(input\)"),
         (lambda: rules([len]), r"function of \(input\)"),
         (lambda: guardtrace.Guard("No salaries"), "expected a check"),

@@ -72,12 +72,16 @@ def test_only_telemetry_writes_to_opentelemetry():
     users = {
         (part, name) for part, name in imports() if name.startswith("opentelemetry") and part != "telemetry"
     }
-    assert not {each for each in users if not each[1].endswith(("Provider", "Tracer", "MetricsData"))}
+    harmless = ("Provider", "Tracer", "MetricsData", "suppress_instrumentation")
+    assert not {each for each in users if not each[1].endswith(harmless)}
 
 
 def test_the_core_loads_neither_langgraph_nor_an_exporter():
     loaded = loaded_by("from guardtrace import *")
     assert "guardtrace.client" in loaded
+    assert not {"phonenumbers", "stdnum", "pypdf", "chardet", "langsmith", "guardtrace._local.pii"} & set(
+        loaded
+    )
     assert not [
         name for name in loaded if name.startswith(("langgraph", "langchain", "opentelemetry.exporter"))
     ]

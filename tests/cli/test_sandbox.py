@@ -56,6 +56,16 @@ def test_it_asks_the_judge_with_the_key_from_the_environment(monkeypatch):
     assert (model.authorization, model.questions[0]["model"]) == ("Bearer key", "tiny")
 
 
+def test_it_takes_a_function_from_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "my_checks.py").write_text("def has_ann(text):\n    return 'Ann' in text\n")
+    monkeypatch.chdir(tmp_path)
+    with running("--validator", "Person=my_checks:has_ann") as served:
+        replies = [
+            ask(served, text, validator="pii_detection", entities=["Person"]) for text in ("Ann", "Hi")
+        ]
+    assert [reply.result for reply in replies] == ["VALIDATION_FAILED", "PASSED"]
+
+
 def test_a_busy_port_is_a_clear_error():
     with Sandbox() as other:
         port = urlsplit(other.url).port
@@ -70,6 +80,9 @@ def test_a_busy_port_is_a_clear_error():
         (["--judge-model", "tiny"], "go together"),
         (["--judge-url", "localhost", "--judge-model", "tiny"], "URL must look like"),
         (["--phrase", ""], "must not be empty"),
+        (["--validator", "Person"], "NAME=MODULE:FUNCTION"),
+        (["--validator", "Person=no_such_module:f"], "No module named"),
+        (["--validator", "Person=os:sep"], "a function of one parameter"),
         (["--port", "70000"], "from 0 to 65535"),
         (["--latency", "-1"], "zero or more"),
         (["--file", "no-such-file"], "does not exist"),

@@ -9,7 +9,9 @@ from guardtrace.sandbox.server import HOST, ServerThread
 
 
 def completion(content, finish_reason="stop"):
-    return web.json_response({"choices": [{"message": {"content": content}, "finish_reason": finish_reason}]})
+    return web.json_response(
+        {"choices": [{"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}]}
+    )
 
 
 def judgement(severity, finish_reason="stop"):

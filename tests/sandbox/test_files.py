@@ -79,6 +79,13 @@ def test_a_stated_type_wins_over_the_name(sandbox):
     assert judge_files(sandbox, file).flagged == [file["id"]]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_text_file_is_read_alike_however_it_was_saved(sandbox, encoding):
+    sandbox.phrases = ["Zoë's salary"]
+    file = sandbox.add_file("a.txt", "Zoë\u2019s salary is 90 000 € a year.\r\n".encode(encoding))
+    assert judge_files(sandbox, file).flagged == [file["id"]]
+
+
 def test_every_page_of_a_pdf_is_read(sandbox):
     clean = sandbox.add_file("a.pdf", pdf(text_page("fine"), b""))
     bad = sandbox.add_file("b.pdf", pdf(text_page("fine"), text_page("salary")))
@@ -90,12 +97,12 @@ def test_every_page_of_a_pdf_is_read(sandbox):
     [
         ("a.png", b"\x89PNG", "judge model"),
         ("a.zip", b"PK", "only text, PDF and image"),
-        ("a.txt", "salary".encode("utf-16"), "not UTF-8"),
+        ("a.txt", b"\x00\x01\xff" * 9, "save it as UTF-8"),
         ("a.pdf", b"%PDF-1.7 and no more", "damaged"),
         ("a.pdf", pdf(b""), "text layer"),
         ("a.pdf", pdf(text_page("cover"), SCANNED_PAGE), "text layer"),
     ],
-    ids=["image", "archive", "utf-16", "damaged", "blank", "scanned"],
+    ids=["image", "archive", "binary", "damaged", "blank", "scanned"],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(sandbox, name, content, cause):
     reply = judge_files(sandbox, sandbox.add_file(name, content))

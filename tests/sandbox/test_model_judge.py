@@ -33,9 +33,15 @@ def test_the_model_gets_the_rule_examples_threshold_and_text(sandbox, model):
     )
     (question,) = model.questions
     instructions, content = (message["content"] for message in question["messages"])
-    for part in ("No {wages}.", "3.5", "keeps to the rule: Ann is tall.", "breaks the rule: Bob earns 9."):
+    for part in (
+        "No {wages}.",
+        "3.5",
+        'keeps to the rule: "Ann is tall."',
+        'breaks the rule: "Bob earns 9."',
+    ):
         assert part in instructions
-    assert (question["model"], model.authorization, content) == ("tiny", "Bearer key", "Ann earns a lot.")
+    assert (question["model"], model.authorization) == ("tiny", "Bearer key")
+    assert content.startswith('"Ann earns a lot."\n')
     assert "It names a wage." in reply.details
 
 
@@ -58,8 +64,9 @@ def test_text_pdf_and_image_files_are_judged_one_by_one(sandbox, model):
         sandbox.add_file("c.png", b"PNG"),
     ]
     assert ask(sandbox, files=files, detectionScope="Files").flagged == [files[2]["id"]]
-    image = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,UE5H"}}]
-    assert [question["messages"][1]["content"] for question in model.questions] == ["plain", "paged", image]
+    text, paged, image = (question["messages"][1]["content"] for question in model.questions)
+    assert (text.split()[0], paged.split()[0]) == ('"plain"', '"paged"')
+    assert image[0] == {"type": "image_url", "image_url": {"url": "data:image/png;base64,UE5H"}}
 
 
 def test_other_validators_still_refuse_images(sandbox):

@@ -38,7 +38,11 @@ def phone_numbers(text: str) -> Iterator[tuple[int, int]]:
             start, end = span
             if extension := _EXTENSION.match(text, end):
                 end = extension.end()
-            yield start + (text[start] == "(" and ")" not in text[start:end]), end
+            yield start + (text[start] == "(" and _is_unclosed(text[start:end])), end
+
+
+def _is_unclosed(number: str) -> bool:
+    return number.count("(") > number.count(")")
 
 
 def _phone_number(text: str, match: re.Match[str]) -> tuple[int, int] | None:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Final
 
 from guardtrace._core.check import Check, Decision
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.files import Inline
 from guardtrace._core.words import spelled
 from guardtrace._local.functions import labels
-from guardtrace.verdict import Finding
+from guardtrace.checks.local_files import local_files, read_file
+from guardtrace.verdict import FileStatus, Finding
 
 VALIDATOR: Final = "local_pii"
 _QUICK_CHARACTERS: Final = 2_000
@@ -25,14 +28,30 @@ class LocalPiiCheck(Check):
     entities: tuple[str, ...]
 
     portable: ClassVar[bool] = True
+    reads_local_files: ClassVar[bool] = True
 
     def describe(self) -> object:
         return [_REVISION, sorted(self.entities), self.applies_to]
 
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
-        text = await evaluation.text(io)
+        text, files = await evaluation.text(io), evaluation.files
+        in_files: list[Finding] = []
+        for key, file in local_files(files).items():
+            files.answers[key], found = await io.offload(self._search_file, file)
+            in_files += found
+        if self.applies_to == "files":
+            text = ""
         findings = self._find(text) if len(text) <= _QUICK_CHARACTERS else await io.offload(self._find, text)
-        return Decision(False, f"Found {labels(findings)}.", findings) if findings else Decision(True)
+        if not findings and not in_files:
+            return Decision(True)
+        # A mask cannot reach into a file, so it gets no findings with which to let one through.
+        return Decision(False, f"Found {labels([*findings, *in_files])}.", () if in_files else findings)
+
+    def _search_file(self, file: Inline | Path) -> tuple[FileStatus, tuple[Finding, ...]]:
+        document = read_file(file)
+        if document and (found := self._find(document.text)):
+            return "flagged", found
+        return "accepted" if document and not document.gap else "rejected", ()
 
     def _find(self, text: str) -> tuple[Finding, ...]:
         from guardtrace._local.pii import find_entities

@@ -13,10 +13,13 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.files import read_scope
 from guardtrace._core.words import as_list, spelled
+from guardtrace._local.judging import Rubric
 from guardtrace._uipath.inquiry import Inquiry
 from guardtrace._uipath.wire import Definition, Failure
 from guardtrace.checks import local_pii
+from guardtrace.checks.chat_model import ChatModel
 from guardtrace.checks.local_pii import LocalPiiCheck
+from guardtrace.checks.model_judge import model_judge
 from guardtrace.errors import ConfigError
 from guardtrace.telemetry.facts import AppliesTo
 from guardtrace.verdict import Stage
@@ -71,15 +74,32 @@ AnyCheck: TypeAlias = Check | uipath.BuiltInValidatorGuardrail | uipath.BuiltInG
 def llm_judge(
     rule: str,
     *,
-    model: str,
+    model: str | ChatModel,
     name: str = "LLM judge",
     description: str | None = None,
     threshold: float = 2,
     positive_examples: Sequence[str] = (),
     negative_examples: Sequence[str] = (),
     applies_to: str | None = None,
-) -> RemoteCheck:
-    """Ask a model whether the data breaks a rule written in plain language."""
+) -> Check:
+    """Ask a model whether the data breaks a rule written in plain language.
+
+    Args:
+        rule: What the data must keep to, such as "No salary figures".
+        model: The name of a model, which UiPath's service then asks. Or a LangChain chat model, which is
+            asked directly and needs no tenant; it also judges inline files and `Path` objects.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+        threshold: The severity, from 0 to 6, at which content is flagged.
+        positive_examples: Texts that keep to the rule. The service takes two at most.
+        negative_examples: Texts that break it. The service takes two at most.
+        applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
+    """
+    if not isinstance(model, str):
+        rubric = Rubric(
+            rule, threshold, tuple(as_list(positive_examples or ())), tuple(as_list(negative_examples or ()))
+        )
+        return model_judge(rubric, model, **_naming(name, description, applies_to))
     return _build(
         lambda: uipath.LLMAsJudgeValidator(
             rule,
@@ -103,9 +123,19 @@ def pii(
     applies_to: str | None = None,
     local: bool = False,
 ) -> Check:
-    """Find personal data."""
+    """Find personal data.
+
+    Args:
+        entities: What to find, such as `"Email"`. A `PIIDetectionEntity` has a threshold of its own.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+        threshold: The confidence, from 0 to 1, that the service needs for an entity given by name.
+        applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
+        local: Find them in this process, by pattern and checksum, and say where each lies. There are no
+            thresholds then, and an entity without a pattern, such as `Person`, is an error.
+    """
     if local:
-        return _local_pii(entities, name, description)
+        return _local_pii(entities, **_naming(name, description, applies_to))
     return _build(
         lambda: uipath.PIIValidator(_entities(entities, uipath.PIIDetectionEntity, threshold)),
         name,
@@ -122,7 +152,15 @@ def harmful_content(
     threshold: int = 2,
     applies_to: str | None = None,
 ) -> RemoteCheck:
-    """Find hate, self-harm, sexual or violent content."""
+    """Find hate, self-harm, sexual or violent content.
+
+    Args:
+        entities: Which of `Hate`, `SelfHarm`, `Sexual` and `Violence` to find; by default, all.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+        threshold: The severity (0, 2, 4 or 6) that is flagged, for the entities given by name.
+        applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
+    """
     return _build(
         lambda: uipath.HarmfulContentValidator(_entities(entities, uipath.HarmfulContentEntity, threshold)),
         name,
@@ -138,14 +176,27 @@ def prompt_injection(
     description: str | None = None,
     applies_to: str | None = None,
 ) -> RemoteCheck:
-    """Find injected instructions. UiPath deprecates this validator in favour of `user_prompt_attacks`."""
+    """Find injected instructions. UiPath deprecates this validator in favour of `user_prompt_attacks`.
+
+    Args:
+        threshold: The confidence, from 0 to 1, at which a prompt is flagged.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+        applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
+    """
     return _build(lambda: uipath.PromptInjectionValidator(threshold), name, description, applies_to)
 
 
 def user_prompt_attacks(
     *, name: str = "User prompt attacks", description: str | None = None, applies_to: str | None = None
 ) -> RemoteCheck:
-    """Find attempts to subvert the model."""
+    """Find attempts to subvert the model.
+
+    Args:
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+        applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
+    """
     return _build(uipath.UserPromptAttacksValidator, name, description, applies_to)
 
 
@@ -156,7 +207,14 @@ def intellectual_property(
     description: str | None = None,
     applies_to: str | None = None,
 ) -> RemoteCheck:
-    """Find protected text or code in an answer."""
+    """Find protected text or code in an answer.
+
+    Args:
+        entities: `Text`, `Code`, or by default both.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+        applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
+    """
     return _build(
         lambda: uipath.IntellectualPropertyValidator(as_list(entities)), name, description, applies_to
     )
@@ -169,7 +227,14 @@ def byo(
     name: str | None = None,
     description: str | None = None,
 ) -> RemoteCheck:
-    """Ask a validator that the tenant has connected itself. Its parameters go out as they are."""
+    """Ask a validator that the tenant has connected itself.
+
+    Args:
+        validator_name: Its name in the tenant, which is also the default for `name`.
+        parameters: The connector's parameters. They go out as they are.
+        name: What spans, metrics and messages call the check.
+        description: Shown to a reviewer.
+    """
     return _build(
         lambda: uipath.ByoValidator(validator_name, parameters=parameters),
         name or validator_name,
@@ -192,7 +257,13 @@ def as_check(check: AnyCheck) -> Check:
     )
 
 
-def _local_pii(entities: Iterable[Any], name: str, description: str | None) -> LocalPiiCheck:
+def _naming(name: str, description: str | None, applies_to: str | None) -> dict[str, Any]:
+    """The fields that every check has, with `applies_to` read as for the service."""
+    scope, source = read_scope([] if applies_to is None else [{"id": "appliesTo", "value": applies_to}])
+    return {"name": name, "description": description or "", "applies_to": scope, "applies_to_source": source}
+
+
+def _local_pii(entities: Iterable[Any], name: str, **naming: Any) -> LocalPiiCheck:
     names = [each.name if isinstance(each, uipath.PIIDetectionEntity) else each for each in as_list(entities)]
     unknown = [spelled(each, _ENTITIES) or str(each) for each in names if not local_pii.known_among([each])]
     if unknown or not names:
@@ -202,10 +273,7 @@ def _local_pii(entities: Iterable[Any], name: str, description: str | None) -> L
             f"{', '.join(local_pii.known_entities())}. For others, use the service or custom_check"
         )
     return LocalPiiCheck(
-        name=name,
-        validator=local_pii.VALIDATOR,
-        description=description or "",
-        entities=local_pii.known_among(names),
+        name=name, validator=local_pii.VALIDATOR, entities=local_pii.known_among(names), **naming
     )
 
 
@@ -241,6 +309,12 @@ def _remote(definition: uipath.BuiltInValidatorGuardrail) -> RemoteCheck:
     applies_to, source = read_scope(parameters)
     file_parameters = parameters
     if definition.validator_type != uipath.BYO_VALIDATOR_TYPE:
+        if definition.byo_validator_name:
+            raise ConfigError(
+                f"guardrail {definition.name!r} has both byoValidatorName and the built-in validator "
+                f"{definition.validator_type!r}: for your own validator set validatorType to 'byo', and for "
+                "the built-in one remove byoValidatorName"
+            )
         scope = _scope_parameter(_DETECTION_SCOPES[applies_to])
         others = [each for each in parameters if str(each["id"]).strip().lower() != "detectionscope"]
         if scope not in parameters or len(others) + 1 != len(parameters):

@@ -3,11 +3,13 @@
 import json
 import logging
 import os
+import pkgutil
 import signal
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,6 +31,15 @@ JudgeUrlOption = Annotated[
     ),
 ]
 JudgeModelOption = Annotated[str | None, typer.Option("--judge-model", help="The model at --judge-url.")]
+ValidatorOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--validator",
+        metavar="NAME=MODULE:FUNCTION",
+        help="Your function of the text, to decide a validator or entity that the sandbox lacks, such as "
+        "Person=my_checks:find_people. Repeatable.",
+    ),
+]
 
 
 def sandbox_from_options(
@@ -36,6 +47,7 @@ def sandbox_from_options(
     judge_url: str | None,
     judge_model: str | None,
     *,
+    validator: list[str] | None = None,
     port: int = 0,
     latency: float = 0.0,
     record: bool = True,
@@ -50,9 +62,23 @@ def sandbox_from_options(
         if judge_url is not None and judge_model is not None:
             judge = ModelJudge(judge_url, judge_model, os.environ.get(JUDGE_API_KEY_VARIABLE))
         phrases = phrase or DEFAULT_PHRASES
-        return Sandbox(phrases=phrases, port=port, latency=latency, judge=judge, record=record)
-    except ValueError as error:
+        functions = dict(map(_named_function, validator or ()))
+        return Sandbox(
+            phrases=phrases, port=port, latency=latency, judge=judge, validators=functions, record=record
+        )
+    except (TypeError, ValueError) as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def _named_function(option: str) -> tuple[str, Any]:
+    name, _, reference = option.rpartition("=")
+    if not name or ":" not in reference:
+        raise ValueError("--validator takes NAME=MODULE:FUNCTION, such as Person=my_checks:find_people")
+    sys.path.append(os.getcwd())  # Last, so that no file here can stand in for an installed package.
+    try:
+        return name, pkgutil.resolve_name(reference)
+    except Exception as error:  # Importing runs the user's module.
+        raise ValueError(f"--validator cannot load {reference!r}: {error!r}") from None
 
 
 def sandbox(
@@ -65,9 +91,12 @@ def sandbox(
     latency: Annotated[float, typer.Option(help="Seconds to wait before each answer.")] = 0.0,
     judge_url: JudgeUrlOption = None,
     judge_model: JudgeModelOption = None,
+    validator: ValidatorOption = None,
 ) -> None:
     """Run a local stand-in for the guardrails service, and print the variables that point at it."""
-    service = sandbox_from_options(phrase, judge_url, judge_model, port=port, latency=latency, record=False)
+    service = sandbox_from_options(
+        phrase, judge_url, judge_model, validator=validator, port=port, latency=latency, record=False
+    )
     references = [service.add_file(path.name, path.read_bytes()) for path in file or ()]
     try:
         service.start()

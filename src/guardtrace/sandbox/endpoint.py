@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 from aiohttp import web
 
+from guardtrace._local.functions import TextFunction
 from guardtrace.sandbox.evaluation import evaluate
 from guardtrace.sandbox.faults import Fault, FaultQueue, break_connection
 from guardtrace.sandbox.files import FileStore
@@ -50,6 +51,7 @@ class ValidateEndpoint:
     record: bool
     latency: float = 0.0
     chaos: Callable[[], Fault | None] | None = None
+    functions: dict[str, TextFunction] = field(default_factory=dict)
     files: FileStore = field(default_factory=FileStore)
     faults: FaultQueue = field(default_factory=FaultQueue)
     requests: list[RecordedRequest] = field(default_factory=list)
@@ -83,7 +85,8 @@ class ValidateEndpoint:
             if body is None:
                 raise BadRequest("the body is not a JSON object in well-formed Unicode")
             request = ValidateRequest.parse(body)
-            return 200, await evaluate(request, validator_for(request, self.phrases, self.judge), self.files)
+            validator = validator_for(request, self.phrases, self.judge, self.functions)
+            return 200, await evaluate(request, validator, self.files)
         except Refusal as refusal:
             level = logging.WARNING if isinstance(refusal, JudgeFailed) else logging.INFO
             logger.log(level, "sandbox answered %d: %s", refusal.status, refusal)

@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-from guardtrace.sandbox.files import FileStore, Image, within_size_limits
+from guardtrace._local.documents import Media
+from guardtrace.sandbox.files import FileStore, within_size_limits
 from guardtrace.sandbox.protocol import ValidateRequest
 from guardtrace.sandbox.validators import Validator
 
@@ -30,17 +31,15 @@ async def evaluate(request: ValidateRequest, validator: Validator, store: FileSt
 
 async def _contents_in_scope(
     request: ValidateRequest, validator: Validator, store: FileStore
-) -> dict[str, str | Image]:
+) -> dict[str, str | Media]:
     """The text, then each file by its id. All are read first: one bad file fails the whole request."""
     scope = request.scope
     files = [store.resolve(reference.id) for reference in request.attachments or ()]
-    contents: dict[str, str | Image] = {}
+    contents: dict[str, str | Media] = {}
     if scope != "files" or request.attachments is None:
         contents[_TEXT] = request.input
     if scope != "text":
         for file in within_size_limits(files):
-            if file.is_text:
-                contents[str(file.id)] = file.read(images=False)
-            else:  # Parsing a PDF is slow enough to hold up other requests.
-                contents[str(file.id)] = await asyncio.to_thread(file.read, images=validator.reads_images)
+            # Parsing a PDF, or finding a text's encoding, is slow enough to hold up other requests.
+            contents[str(file.id)] = await asyncio.to_thread(file.read, images=validator.reads_images)
     return contents

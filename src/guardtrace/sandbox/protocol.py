@@ -6,6 +6,7 @@ from uuid import UUID
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from guardtrace._local.judging import Rubric
 from guardtrace.sandbox.refusals import BadRequest
 
 Scope = Literal["text", "files", "both"]
@@ -61,6 +62,7 @@ class Parameter(Message):
 
 class ValidateRequest(Message):
     validator: _Filled
+    byo_validator_name: str | None = None
     input: str
     parameters: list[Parameter] = Field(default_factory=list)
     attachments: Annotated[list[Reference], Field(max_length=5)] | None = None
@@ -87,8 +89,19 @@ class JudgeRule(Message):
     positive_examples: _Examples = Field(default_factory=list)
     negative_examples: _Examples = Field(default_factory=list)
 
+    @property
+    def rubric(self) -> Rubric:
+        examples = tuple(self.positive_examples), tuple(self.negative_examples)
+        return Rubric(self.guardrail_text, self.threshold, *examples)
+
 
 class PiiRule(Message):
     """The parameters of `pii_detection`. Detectors give no confidence, so thresholds are not read."""
 
     entities: list[str] = Field(min_length=1)
+
+
+class HarmRule(Message):
+    """The parameters of `harmful_content`."""
+
+    harmful_content_entities: list[str] = Field(default_factory=list)

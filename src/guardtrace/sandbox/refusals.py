@@ -26,7 +26,7 @@ class Unsupported(Refusal):
 
 
 class JudgeFailed(Refusal):
-    """The judge model gave no usable answer."""
+    """The judge model, or a function of the user's, gave no usable answer."""
 
     status = 502
     result = "PROVIDER_ERROR"

@@ -5,13 +5,14 @@ import os
 import ssl
 import threading
 import urllib.request
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 from unittest.mock import patch
 
 from aiohttp import web
 
+from guardtrace._local.functions import TextFunction
 from guardtrace.sandbox.control import control_routes
 from guardtrace.sandbox.endpoint import RecordedRequest, ValidateEndpoint
 from guardtrace.sandbox.faults import Fault
@@ -19,6 +20,7 @@ from guardtrace.sandbox.identity import Identity
 from guardtrace.sandbox.model_judge import ModelJudge
 from guardtrace.sandbox.phrases import DEFAULT_PHRASES, checked_phrases
 from guardtrace.sandbox.server import HOST, ServerThread
+from guardtrace.sandbox.validators import checked_functions
 
 _TENANT_PATH = "/sandbox/default"
 _RIVAL_VARIABLES = (
@@ -40,6 +42,8 @@ class Sandbox:
         port: 0 takes a free one.
         latency: Seconds that each validate request waits before its answer.
         judge: Decides `llm_as_judge` in place of the phrases.
+        validators: Functions like those of `custom_check`, each under the name of a validator
+            (`harmful_content`), of an entity (`Person`) or of a tenant's own validator.
         ssl_context: A server context, to serve HTTPS.
         record: Whether to keep `requests`. Turn it off for long runs.
     """
@@ -51,6 +55,7 @@ class Sandbox:
         port: int = 0,
         latency: float = 0.0,
         judge: ModelJudge | None = None,
+        validators: Mapping[str, TextFunction] | None = None,
         ssl_context: ssl.SSLContext | None = None,
         record: bool = True,
     ) -> None:
@@ -63,6 +68,7 @@ class Sandbox:
         self._server: ServerThread | None = None
         self._lifecycle = threading.Lock()
         self.latency = latency
+        self.validators = validators or {}
 
     def start(self) -> Self:
         """Listen. After `stop`, this comes back on the same port with the same files and tokens."""
@@ -118,6 +124,15 @@ class Sandbox:
     @phrases.setter
     def phrases(self, phrases: Iterable[str]) -> None:
         self._endpoint.phrases = checked_phrases(phrases)
+
+    @property
+    def validators(self) -> dict[str, TextFunction]:
+        """The functions that decide in place of the sandbox's own checks. The dict is live."""
+        return self._endpoint.functions
+
+    @validators.setter
+    def validators(self, validators: Mapping[str, TextFunction]) -> None:
+        self._endpoint.functions = checked_functions(validators)
 
     @property
     def latency(self) -> float:
