@@ -59,6 +59,29 @@ def test_one_client_serves_any_loop_or_process_without_warnings(service, name):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+UNDER_GEVENT = """
+import gevent
+from guardtrace import rules
+async def rule(text):
+    await asyncio.sleep(0.01)
+    return text == BAD
+def work():
+    assert client.evaluate_sync(judge, "hi") and not client.evaluate_sync(rules(rule), BAD)
+for _ in range(2):
+    gevent.joinall([gevent.spawn(work) for _ in range(20)], raise_error=True)
+    beside = gevent.spawn(client.evaluate_sync, judge, "hi")
+    asyncio.run(both())
+    assert beside.get()
+"""
+
+
+def test_under_gevent_sync_calls_leave_asyncio_usable(service):
+    pytest.importorskip("gevent")
+    program = "from gevent import monkey; monkey.patch_all()" + PRELUDE + UNDER_GEVENT
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_threads_share_a_client_and_each_gets_its_own_verdict(client):
     def work(number):
         text = BAD if number % 2 else "hi"

@@ -14,6 +14,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Final, TypeAlias, TypeVar
 
+from guardtrace._core.loops import new_loop
+
 T = TypeVar("T")
 Pending: TypeAlias = asyncio.Future[T] | concurrent.futures.Future[T]
 
@@ -51,7 +53,7 @@ class Blocking(Awaiting):
     async def run_user_coroutine(self, work: Coroutine[Any, Any, T]) -> T:
         # Not on the shared loop, which it could stall; nor in this thread, which may be running a loop.
         context = contextvars.copy_context()
-        return _Threads().submit(lambda: context.run(asyncio.run, work)).result()
+        return _Threads().submit(lambda: context.run(_run_to_end, work)).result()
 
     def start(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(work, _background.loop())
@@ -84,6 +86,11 @@ def drive(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a sync call tried to wait on an event loop")
 
 
+def _run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        return runner.run(work)
+
+
 class _Threads(concurrent.futures.ThreadPoolExecutor):
     """A thread for each call. A pool refuses work once the main thread has ended, though others run on."""
 
@@ -114,7 +121,7 @@ class _Background:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._running is None:
-                loop = asyncio.new_event_loop()
+                loop = new_loop()
                 loop.set_default_executor(_Threads())  # For settings and name lookups, both rare.
                 thread = threading.Thread(target=self._serve, args=(loop,), name="guardtrace", daemon=True)
                 thread.start()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import weakref
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
@@ -81,7 +80,7 @@ class Pool:
 
     def forget(self) -> None:
         """In a forked child: closing the parent's sockets, even by collecting them, would break its loop."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(self._sessions)))
+        _inherited.append(dict(self._sessions))
         self._sessions.clear()
 
     async def _open(self) -> _Held:
@@ -130,5 +129,6 @@ def _forget_all() -> None:
         pool.forget()
 
 
+_inherited: Final[list[_Sessions]] = []
 _pools: Final[weakref.WeakSet[Pool]] = weakref.WeakSet()
 after_fork(_forget_all)
