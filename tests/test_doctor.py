@@ -22,7 +22,6 @@ def blank_environment(monkeypatch: pytest.MonkeyPatch) -> None:
     for name in list(os.environ):
         if name.startswith(("UIPATH_", "UNATTENDED_", "OTEL_")):
             monkeypatch.delenv(name)
-    monkeypatch.setattr(doctor, "_EXPORT_SECONDS", 0.7)  # Too short for an exporter to wait and retry.
 
 
 @pytest.fixture
@@ -230,8 +229,8 @@ def test_grpc_is_tried_when_it_is_the_protocol(monkeypatch: pytest.MonkeyPatch) 
     finally:
         server.stop(None)
     assert found["otlp traces"].status == "ok"
-    assert "answered UNIMPLEMENTED" in found["otlp metrics"].detail
-    assert "answered UNIMPLEMENTED" in found["otlp logs"].detail
+    assert "(UNIMPLEMENTED)" in found["otlp metrics"].detail
+    assert "(UNIMPLEMENTED)" in found["otlp logs"].detail
 
 
 def test_the_port_of_jaegers_ui_is_not_taken_for_a_collector(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -1,13 +1,10 @@
 """Sets up export from the standard `OTEL_*` variables."""
 
-import importlib
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 from opentelemetry.sdk.resources import Resource
-
-from guardtrace.errors import ConfigError
 
 if TYPE_CHECKING:
     from guardtrace.telemetry.export.providers import Telemetry
@@ -52,30 +49,6 @@ def exporter_names(signal: str) -> list[str]:
     """The exporters that the variables choose for a signal."""
     chosen = (os.environ.get(f"OTEL_{signal}_EXPORTER", "").strip().lower() or "otlp").split(",")
     return [] if _disabled() else [name for name in map(str.strip, chosen) if name not in ("", "none")]
-
-
-_EXPORTERS: Final = {
-    "TRACES": ("trace_exporter", "OTLPSpanExporter"),
-    "METRICS": ("metric_exporter", "OTLPMetricExporter"),
-    "LOGS": ("_log_exporter", "OTLPLogExporter"),
-}
-_PROTOCOLS: Final = {"http/protobuf": "http", "grpc": "grpc"}
-
-
-def otlp_exporter(signal: str, **options: Any) -> Any:
-    """The exporter that the variables choose for TRACES, METRICS or LOGS; None if they turn it off."""
-    if os.environ.get(f"OTEL_{signal}_EXPORTER", "").strip().lower() == "none":
-        return None
-    variable = f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL"
-    if not os.environ.get(variable):
-        variable = "OTEL_EXPORTER_OTLP_PROTOCOL"
-    package = _PROTOCOLS.get(os.environ.get(variable, "").strip().lower() or "http/protobuf")
-    if package is None:
-        raise ConfigError(f"{variable} must be http/protobuf or grpc")
-    module, name = _EXPORTERS[signal]
-    return getattr(importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}"), name)(
-        **options
-    )
 
 
 def _disabled() -> bool:
