@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import statistics
 import time
 import tracemalloc
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from dataclasses import replace
 from typing import TypeVar
+from unittest.mock import patch
 
 from uipath.platform.guardrails import GuardrailBlockException
 from uipath_langchain.agent.exceptions import AgentRuntimeError
@@ -29,7 +31,7 @@ _VIOLATIONS = (Blocked, GuardrailViolation, GuardrailBlockException, AgentRuntim
 class Bench:
     def __init__(self, service: Service, runner: asyncio.Runner, quick: bool) -> None:
         self.service = service
-        self.telemetry = Telemetry()
+        self.telemetry = Telemetry(service)
         self._run = runner.run
         self._quick = quick
         self._audit = Audit(service, self.telemetry)
@@ -48,7 +50,8 @@ class Bench:
     def prove(self, build: Callable[[Case], Contender], case: Case) -> Contender:
         """The contender for this case, once one like it has stopped forbidden text."""
         try:
-            self._repeat(build(replace(case, data=FORBIDDEN)), 1)
+            with patch.object(logging.getLogger("guardtrace"), "disabled", True):  # It reports each block.
+                self._repeat(build(replace(case, data=FORBIDDEN)), 1)
         except _VIOLATIONS:
             return build(case)
         raise InvalidRun("a contender let forbidden text through")
@@ -56,7 +59,7 @@ class Bench:
     def cpu_ms(
         self, contenders: Mapping[K, Contender], rounds: int = 9, seconds: float = 0.1
     ) -> dict[K, float]:
-        """CPU a call, of every thread, with its spans exported and its garbage collected."""
+        """CPU a call, of every thread, with its spans and metrics exported."""
         seconds = self.pick(seconds, quick=0.001)
         calls = {each: self._calls_in(each, seconds) for each in contenders.values()}
 
@@ -64,7 +67,6 @@ class Bench:
             began = time.process_time()
             self._repeat(contender, calls[contender])
             self.telemetry.flush()
-            gc.collect()
             return (time.process_time() - began) * 1000 / calls[contender]
 
         return self._medians(contenders, sample, calls.__getitem__, rounds)
@@ -82,10 +84,14 @@ class Bench:
 
         return self._medians(contenders, sample, lambda _: 1, rounds=1)
 
-    def seconds(self, contenders: Mapping[K, Contender], patience: float = _PATIENCE) -> dict[K, float]:
-        """Wall time of one call."""
+    def seconds(
+        self, contenders: Mapping[K, Contender], patience: float = _PATIENCE, collect_first: bool = False
+    ) -> dict[K, float]:
+        """Wall time of one call. `collect_first` keeps a contender from paying for another's garbage."""
 
         def sample(contender: Contender) -> float:
+            if collect_first and not self._quick:
+                gc.collect()
             began = time.perf_counter()
             self._repeat(contender, 1)
             return time.perf_counter() - began
@@ -124,9 +130,6 @@ class Bench:
                 failures = len(contender.failures)
                 if contender.warm_up:
                     self._repeat(contender.warm_up, 1)
-                self.telemetry.flush()
-                gc.collect()
-                gc.freeze()  # Collections then walk this contender's objects, not the others' or imports.
                 with self._audit.expecting(contender, calls(contender)):
                     taken = sample(contender)
                 if len(contender.failures) == failures:  # A failed call may have waited out a timeout.

@@ -25,13 +25,17 @@ JUDGE = llm_judge(RULE, model=MODEL, name="HR", applies_to="Both")
 _REPEATS = 2
 
 
-def evaluate(case: Case) -> Contender:
-    client = GuardrailClient()
+def evaluate(case: Case, http_client: httpx.AsyncClient | None = None) -> Contender:
+    client = GuardrailClient(http_client=http_client)
 
     async def call() -> None:
         require(await client.evaluate(JUDGE, case.data, attachments=case.files))
 
     return Contender(call, _batches(case), len(case.files))
+
+
+def evaluate_by_httpx(case: Case) -> Contender:
+    return evaluate(case, httpx.AsyncClient())
 
 
 def evaluate_sync(case: Case) -> Contender:

@@ -1,4 +1,4 @@
-"""Writes a run into the docs."""
+"""Writes each section's tables into the docs, between `<!-- NAME -->` and `<!-- /NAME -->`."""
 
 import datetime
 import os
@@ -8,41 +8,47 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.results import Result, Table, Target, targets_markdown
+from benchmarks.results import Table
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
-PLOT = "images/performance.png"
-START, END = "<!-- results -->", "<!-- /results -->"
-_PACKAGES = ("guardtrace", "uipath-langchain", "uipath-platform", "langgraph", "opentelemetry-sdk", "aiohttp")
+_PLOT = PAGE.parent / "images" / "performance.png"
+_MACHINE = "machine"
+_PACKAGES = ("uipath-langchain", "uipath-platform", "langgraph", "opentelemetry-sdk", "aiohttp")
 
 
-def has_markers() -> bool:
-    return PAGE.is_file() and END in PAGE.read_text(encoding="utf-8").partition(START)[2]
+def has_place_for(section: str) -> bool:
+    return _between_markers(section).search(PAGE.read_text(encoding="utf-8")) is not None
 
 
-def write(results: Sequence[Result]) -> None:
+def write(section: str, tables: Sequence[Table]) -> None:
+    """Replace one section's figures, and leave the rest of the page as it is."""
+    source = f"From `python -m benchmarks {section}`, on {datetime.date.today()}."
+    text = PAGE.read_text(encoding="utf-8")
+    text = _replace(text, section, [*(table.markdown() for table in tables), source])
+    PAGE.write_text(_replace(text, _MACHINE, [_machine()]), encoding="utf-8")
+
+
+def redraw() -> None:
+    """Draw the picture from the page's tables, whichever runs they come from."""
     from benchmarks.plot import draw  # Only this needs matplotlib.
 
-    tables = {result.title: result for result in results if isinstance(result, Table)}
-    draw(tables, PAGE.parent / PLOT)
-    parts = (
-        _setting(),
-        f"![CPU that one guard adds on each interface, and throughput by calls at once]({PLOT})",
-        "### Targets",
-        targets_markdown(result for result in results if isinstance(result, Target)),
-        *(table.markdown() for table in tables.values()),
-    )
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(START)
-    PAGE.write_text("\n\n".join((before + START, *parts, END + rest.partition(END)[2])), encoding="utf-8")
+    draw({table.title: table for table in Table.all_in(PAGE.read_text(encoding="utf-8"))}, _PLOT)
 
 
-def _setting() -> str:
+def _between_markers(name: str) -> re.Pattern[str]:
+    return re.compile(f"(<!-- {name} -->).*?(<!-- /{name} -->)", re.DOTALL)
+
+
+def _replace(text: str, name: str, paragraphs: Sequence[str]) -> str:
+    return _between_markers(name).sub(lambda found: "\n\n".join([found[1], *paragraphs, found[2]]), text)
+
+
+def _machine() -> str:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     return (
-        f"Measured on {datetime.date.today()} by `python -m benchmarks --write`, on {os.cpu_count()} cores "
-        f"of {_processor()} with {memory:.0f} GiB,\n{platform.system()} "
-        f"and Python {platform.python_version()}.\n"
-        f"Versions: {', '.join(f'{name} {version(name)}' for name in _PACKAGES)}."
+        f"Measured on {os.cpu_count()} cores of {_processor()} with {memory:.0f} GiB, {platform.system()} "
+        f"and Python {platform.python_version()}, with\n"
+        f"{', '.join(f'{name} {version(name)}' for name in _PACKAGES)}."
     )
 
 

@@ -6,16 +6,17 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks import crowds
 from benchmarks.comparison import OURS, THEIRS
 from benchmarks.results import Table
-from benchmarks.sections import interfaces, throughput
+from benchmarks.sections import bursts, interfaces
 
 _BLUE, _ORANGE = "#1f6fb4", "#e08a2e"
 _LINES = {
-    throughput.FLOOR: ("#777777", ":"),
-    throughput.OURS: (_BLUE, "-"),
-    throughput.PER_THREAD: ("#8a4b08", "--"),
-    throughput.NODE_PATH: (_ORANGE, "-"),
+    crowds.FLOOR: ("#777777", ":"),
+    crowds.OURS: (_BLUE, "-"),
+    crowds.PER_THREAD: ("#8a4b08", "--"),
+    crowds.NODE_PATH: (_ORANGE, "-"),
 }
 
 
@@ -23,7 +24,7 @@ def draw(tables: Mapping[str, Table], path: Path) -> None:
     figure = Figure(figsize=(12, 5.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     _added_cpu(left, tables[interfaces.ADDED])
-    _throughput(right, tables[throughput.SWEEP])
+    _throughput(right, tables[bursts.TITLE])
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
     path.parent.mkdir(parents=True, exist_ok=True)

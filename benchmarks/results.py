@@ -1,9 +1,10 @@
 """What a section finds, and how it reads in Markdown."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,21 @@ class Table:
             for name, row in self.rows.items()
         ]
         return f"### {self.title}\n\n{grid(['', *columns], lines)}"
+
+    @classmethod
+    def all_in(cls, page: str) -> list[Self]:
+        """Read back what `markdown` wrote."""
+        tables = []
+        for title, lines in re.findall(r"^### (.+)\n\n(\| +\|.+\n(?:\|.+\n)+)", page, re.MULTILINE):
+            head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines.splitlines())
+            figures = {
+                name: {
+                    at: float(cell.replace(",", "")) for at, cell in zip(head[1:], cells, strict=True) if cell
+                }
+                for name, *cells in rows
+            }
+            tables.append(cls(title, figures))
+        return tables
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import certifi
 import trustme
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 FORBIDDEN = "FORBIDDEN"
 """The one word that the service flags."""
@@ -32,10 +33,10 @@ _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 class Counts(NamedTuple):
     requests: int
     files: int
-    exports: int
+    spans: int
 
 
-_REQUESTS, _FILES, _EXPORTS = range(len(Counts._fields))
+_REQUESTS, _FILES, _SPANS = range(len(Counts._fields))
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,11 @@ _FAILED = _reply(b'{"result":"VALIDATION_FAILED","details":"Found."}')
 _EXPORTED = _reply(b"")
 
 
+def _count_spans(body: bytes) -> int:
+    resources = ExportTraceServiceRequest.FromString(body).resource_spans
+    return sum(len(scope.spans) for resource in resources for scope in resource.scope_spans)
+
+
 class _Connection(asyncio.Protocol):
     def __init__(self, counts: MutableSequence[int]) -> None:
         self._counts = counts
@@ -129,7 +135,8 @@ class _Connection(asyncio.Protocol):
 
     def _answer(self, request: bytearray) -> None:
         if request.startswith(b"POST /v1/"):
-            self._counts[_EXPORTS] += 1
+            if request.startswith(b"POST /v1/traces"):
+                self._counts[_SPANS] += _count_spans(bytes(request.partition(b"\r\n\r\n")[2]))
             self._transport.write(_EXPORTED)
             return
         self._counts[_REQUESTS] += 1

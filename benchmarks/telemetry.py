@@ -1,73 +1,27 @@
-"""The one OpenTelemetry SDK that every contender records into."""
+"""The export that every contender records into: `setup_telemetry()`, as an application calls it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import os
+from unittest.mock import patch
 
-from opentelemetry import metrics, trace
-from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import (
-    MetricExporter,
-    MetricExportResult,
-    MetricsData,
-    PeriodicExportingMetricReader,
-)
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from benchmarks.service import Service
+from guardtrace import setup_telemetry
 
-_QUEUED_SPANS = 65_536  # Room for any burst: a dropped span would be work saved.
-
-
-class _Spans(SpanExporter):
-    count = 0
-    onward: SpanExporter | None = None
-
-    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        self.count += len(spans)
-        return self.onward.export(spans) if self.onward else SpanExportResult.SUCCESS
-
-
-class _Metrics(MetricExporter):
-    onward: MetricExporter | None = None
-
-    def export(
-        self, metrics_data: MetricsData, timeout_millis: float = 10_000, **_: Any
-    ) -> MetricExportResult:
-        return self.onward.export(metrics_data) if self.onward else MetricExportResult.SUCCESS
-
-    def force_flush(self, timeout_millis: float = 10_000) -> bool:
-        return True
-
-    def shutdown(self, timeout_millis: float = 30_000, **_: Any) -> None:
-        pass
+_FLUSH_SECONDS = 60
 
 
 class Telemetry:
-    """Global providers that sample everything. Outside `exporting`, spans are batched, counted, dropped."""
+    """Samples everything, and posts it as OTLP to the stand-in service, which counts the spans."""
 
-    def __init__(self) -> None:
-        self._spans, self._metrics = _Spans(), _Metrics()
-        self._tracers = TracerProvider()
-        self._tracers.add_span_processor(BatchSpanProcessor(self._spans, max_queue_size=_QUEUED_SPANS))
-        self._meters = MeterProvider([PeriodicExportingMetricReader(self._metrics)])
-        trace.set_tracer_provider(self._tracers)
-        metrics.set_meter_provider(self._meters)
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        # The commands that a section starts export nothing, so the variable does not stay.
+        with patch.dict(os.environ, OTEL_EXPORTER_OTLP_ENDPOINT=service.origin):
+            self._telemetry = setup_telemetry("benchmarks")
 
     def flush(self) -> int:
-        """Returns how many spans have been exported so far."""
-        self._tracers.force_flush()
-        return self._spans.count
+        """Returns how many spans have arrived so far."""
+        self._telemetry.flush(_FLUSH_SECONDS)
+        return self._service.counts().spans
 
-    @contextmanager
-    def exporting(self, origin: str) -> Iterator[None]:
-        """Also encode as OTLP and post over HTTP. Metrics go once a minute, as by default."""
-        spans = self._spans.onward = OTLPSpanExporter(f"{origin}/v1/traces")
-        points = self._metrics.onward = OTLPMetricExporter(f"{origin}/v1/metrics")
-        try:
-            yield
-        finally:
-            self._spans.onward = self._metrics.onward = None
-            spans.shutdown()
-            points.shutdown()
+    def close(self) -> None:
+        self._telemetry.shutdown()

@@ -1,41 +1,39 @@
-"""CPU for one evaluation: in the clear, over TLS, with OTLP export, and of the transport alone."""
+"""CPU for one evaluation, with its spans and metrics exported: in the clear, and over TLS."""
 
 from collections.abc import Iterator
 
 from benchmarks import clients, inputs, transports
 from benchmarks.bench import Bench
-from benchmarks.contender import InvalidRun
 from benchmarks.results import Result, Table, Target
 
 OURS, NODE_PATH, REUSED = "`evaluate`", "uipath-langchain's node path", "one reused uipath-platform service"
 CLIENTS = {
     OURS: clients.evaluate,
     "`evaluate_sync`": clients.evaluate_sync,
+    "`evaluate` with `http_client=`": clients.evaluate_by_httpx,
     NODE_PATH: clients.uipath_node,
     REUSED: clients.uipath_reused,
 }
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    case = inputs.typical()
+    case, costs = inputs.typical(), {}
+    for scheme in ("HTTP", "HTTPS"):
+        bench.service.select(tls=scheme == "HTTPS")
+        with bench.entered(transports.opened()) as bare:
+            builds = CLIENTS | {transports.FLOOR: bare}
+            contenders = {name: bench.prove(build, case) for name, build in builds.items()}
+            costs[scheme] = bench.cpu_ms(contenders, rounds=7, seconds=0.5)
 
-    def cpu_ms(*, tls: bool) -> dict[str, float]:
-        bench.service.select(tls=tls)
-        return bench.cpu_ms({name: bench.prove(build, case) for name, build in CLIENTS.items()}, seconds=0.2)
-
-    plain, secure = cpu_ms(tls=False), cpu_ms(tls=True)
-    with bench.telemetry.exporting(bench.service.origin):
-        exported = cpu_ms(tls=False)
-    if not bench.service.counts().exports:
-        raise InvalidRun("no OTLP export arrived")
-    with bench.entered(transports.opened()) as builds:
-        bare = bench.cpu_ms({name: bench.prove(build, case) for name, build in builds.items()})
-
+    plain, secure = costs["HTTP"], costs["HTTPS"]
     rows = {
-        name: {"HTTP": plain[name], "HTTPS": secure[name], "HTTP, with OTLP export": exported[name]}
-        for name in CLIENTS
+        name: {
+            "HTTP": plain[name],
+            "HTTPS": secure[name],
+            "HTTP, times `evaluate`'s": plain[name] / plain[OURS],
+        }
+        for name in plain
     }
-    rows |= {f"{name} alone, no telemetry": {"HTTP": cost} for name, cost in bare.items()}
     yield Table("CPU for one call of 2 KB and three files (ms)", rows)
     yield Target("CPU a call: below the node path's", plain[NODE_PATH] / plain[OURS], "at least", 5)
     yield Target(
