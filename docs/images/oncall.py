@@ -12,9 +12,9 @@ from rich.terminal_theme import MONOKAI
 from guardtrace.cli.demo.command import run_demo
 from guardtrace.cli.oncall.explain import explain_trace
 from guardtrace.cli.oncall.explain_view import print_explanation
-from guardtrace.cli.oncall.fallbacks import find_fallbacks
-from guardtrace.cli.oncall.fallbacks_view import print_report
 from guardtrace.cli.oncall.files import Files
+from guardtrace.cli.oncall.report import build_report
+from guardtrace.cli.oncall.report_view import print_triage
 from guardtrace.cli.window import Window
 
 PICTURE = Path(__file__).resolve().with_suffix(".svg")
@@ -25,10 +25,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         run_demo(Path("traces.jsonl"))
         source = Files(["traces.jsonl"])
-        report = find_fallbacks(source, Window())
-        out.print(f"[green]$[/] guardtrace fallbacks {source.arguments}")
-        print_report(out, report, source.arguments)
-        trace_id = report.groups[-1].traces.ids()[0]
+        report = build_report(source, Window())
+        out.print(f"[green]$[/] guardtrace triage {source.arguments}")
+        print_triage(out, report, source.arguments)
+        trace_id = report.groups[0].traces.ids()[0]
         out.print(f"\n[green]$[/] guardtrace explain {trace_id} {source.arguments}")
         print_explanation(out, explain_trace(trace_id, source.trace(trace_id)))
     svg = out.export_svg(title="guardtrace", theme=MONOKAI)

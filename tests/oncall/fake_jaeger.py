@@ -1,4 +1,4 @@
-"""Jaeger's v3 API on loopback, with its habits: a 404 for nothing, no paging, snake_case only."""
+"""Jaeger's v3 API on loopback, with its habits: a 404 for nothing, and no paging. It lacks the UI's API."""
 
 import json
 import threading
@@ -8,7 +8,7 @@ from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.oncall.traces import RawSpan, document
+from tests.oncall.traces import RawSpan, attributes, document
 
 
 class FakeJaeger:
@@ -25,6 +25,16 @@ class FakeJaeger:
         if path == "/api/v3/services":
             services = sorted({service for service, _ in self.traces})
             return 200, json.dumps({"services": services} if services else {})
+        if path == "/api/v3/operations":
+            names = {
+                span["name"]
+                for service, spans in self.traces
+                if service == query["service"]
+                for span in spans
+            }
+            return 200, json.dumps({"operations": [{"name": name} for name in names]})
+        if path == "/api/traces":
+            return 404, "404 page not found"
         if path == "/api/v3/traces":
             if broken := self.broken_services.get(query["query.service_name"]):
                 return broken
@@ -45,7 +55,10 @@ def _matches(service: str, span: RawSpan, query: dict[str, str]) -> bool:
     start, end = (datetime.fromisoformat(query[f"query.start_time_{edge}"]) for edge in ("min", "max"))
     return (
         service == query["query.service_name"]
-        and span["name"] == query["query.operation_name"]
+        and query.get("query.operation_name") in (None, span["name"])
+        and all(
+            each in span["attributes"] for each in attributes(json.loads(query.get("query.attributes", "{}")))
+        )
         and start.timestamp() <= int(span["startTimeUnixNano"]) / 1e9 <= end.timestamp()
     )
 

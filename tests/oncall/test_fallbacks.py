@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from guardtrace.cli.oncall.causes import Cause
-from guardtrace.cli.oncall.fallbacks import Report, find_fallbacks
+from guardtrace.cli.oncall.causes import Cause, Kind
 from guardtrace.cli.oncall.files import Files
+from guardtrace.cli.oncall.report import Report, build_report
 from guardtrace.cli.window import Window
 from guardtrace.telemetry import names
 from tests.oncall.traces import (
@@ -26,7 +26,7 @@ ALWAYS = Window()
 
 
 def report(folder: Path, *lines: str, window: Window = ALWAYS) -> Report:
-    return find_fallbacks(Files([saved(folder, *lines)]), window)
+    return build_report(Files([saved(folder, *lines)]), window, [Kind.UNJUDGED])
 
 
 def tally(found: Report) -> list[tuple[Cause, int, int]]:
@@ -79,7 +79,7 @@ def test_groups_are_by_service_and_guardrail_with_the_largest_first(tmp_path: Pa
     found = report(
         tmp_path, line(fell_back() + fell_back(name="PII"), "a"), line(fell_back() + fell_back(), "b")
     )
-    assert [(each.service, each.guardrail, len(each.moments)) for each in found.groups] == [
+    assert [(*each.origin[:2], len(each.moments)) for each in found.groups] == [
         ("b", "HR", 2),
         ("a", "HR", 1),
         ("a", "PII", 1),

@@ -10,12 +10,15 @@ from tests.oncall.traces import evaluation, line, saved, span
 
 
 def spans_in(path: Path | str, service: str | None = None) -> list[Span]:
-    return list(Files([str(path)]).search(Window(), service))
+    return list(Files([str(path)]).survey(Window(), service))
 
 
-def test_a_byte_order_mark_is_ignored(tmp_path: Path) -> None:
-    files = Files([saved(tmp_path, "\ufeff", line([evaluation()]))])
-    assert len(list(files.search(Window(), None))) == 1
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_as_windows_saves_it_is_read(tmp_path: Path, encoding: str) -> None:
+    text = line([evaluation(name="NAME")]).replace("NAME", "Gehälter").replace("\n", "\r\n")
+    (tmp_path / "traces").write_bytes(text.encode(encoding))
+    files = Files([str(tmp_path / "traces")])
+    assert [each.guardrail for each in files.survey(Window(), None)] == ["Gehälter"]
     assert files.gaps == []
 
 
@@ -30,13 +33,12 @@ def test_a_write_cut_inside_a_character_costs_only_its_line(tmp_path: Path) -> N
     [
         b"name,count\nHR,1\n",
         gzip.compress(line([evaluation()]).encode()),
-        line([evaluation()]).encode("utf-16"),
     ],
-    ids=["csv", "gzip", "utf-16"],
+    ids=["csv", "gzip"],
 )
 def test_another_kind_of_file_is_an_error_that_says_what_is_expected(tmp_path: Path, content: bytes) -> None:
     (tmp_path / "other").write_bytes(content)
-    with pytest.raises(OncallError, match=r"not a trace file: .* uncompressed and in UTF-8"):
+    with pytest.raises(OncallError, match=r"not a trace file: .* uncompressed"):
         spans_in(tmp_path / "other")
 
 

@@ -13,8 +13,8 @@ from rich.console import Console
 
 from guardtrace.cli.oncall.explain import explain_trace
 from guardtrace.cli.oncall.explain_view import print_explanation
-from guardtrace.cli.oncall.fallbacks import find_fallbacks
-from guardtrace.cli.oncall.fallbacks_view import print_report
+from guardtrace.cli.oncall.report import build_report
+from guardtrace.cli.oncall.report_view import print_fallbacks, print_triage
 from guardtrace.cli.oncall.spans import Span
 from guardtrace.cli.window import Window
 from tests.oncall.traces import read
@@ -35,11 +35,12 @@ junk = st.recursive(
 
 class Text:
     label = arguments = ""
+    indexed = sampled = False
 
     def __init__(self, text: str, chunk: int) -> None:
         self.spans, self.gaps = read(text, chunk)
 
-    def search(self, window: Window, service: str | None) -> Iterator[Span]:
+    def survey(self, window: Window, service: str | None, *, brief: bool) -> Iterator[Span]:
         return iter(self.spans)
 
 
@@ -53,9 +54,11 @@ def slots(value: Any) -> Iterator[tuple[Any, Any]]:
 
 def output_for(source: Any) -> str:
     out = Console(file=(text := io.StringIO()), color_system=None)
-    report = find_fallbacks(source, Window())
-    print_report(out, report, "")
-    documents = [report.as_json()]
+    report, audit = build_report(source, Window()), build_report(source, Window(), list_runs=True)
+    print_fallbacks(out, report, "")
+    print_triage(out, report, "")
+    print_triage(out, audit, "")
+    documents = [audit.as_json()]
     for trace_id in {span.trace_id for span in source.spans}:
         explanation = explain_trace(trace_id, source.spans)
         print_explanation(out, explanation)

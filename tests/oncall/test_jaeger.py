@@ -3,9 +3,9 @@ from collections.abc import Iterator
 import pytest
 
 from guardtrace.cli.oncall import jaeger as jaeger_module
-from guardtrace.cli.oncall.causes import Cause
-from guardtrace.cli.oncall.fallbacks import Report, find_fallbacks
+from guardtrace.cli.oncall.causes import Cause, Kind
 from guardtrace.cli.oncall.jaeger import Jaeger
+from guardtrace.cli.oncall.report import Report, build_report
 from guardtrace.cli.oncall.spans import OncallError
 from guardtrace.cli.window import Window
 from tests.oncall.fake_jaeger import FakeJaeger, running_jaeger
@@ -17,19 +17,20 @@ HOUR = Window(NOON, NOON + 3600 * SECOND)
 @pytest.fixture
 def server(monkeypatch: pytest.MonkeyPatch) -> Iterator[FakeJaeger]:
     monkeypatch.setattr(jaeger_module, "PAGE", 4)
+    monkeypatch.setattr(jaeger_module, "SAMPLE", 3)
     with running_jaeger() as running:
         yield running
 
 
 def search(url: str, *, limit: int = 1000, service: str | None = None) -> Report:
-    return find_fallbacks(Jaeger(url, limit), HOUR, service=service)
+    return build_report(Jaeger(url, limit), HOUR, [Kind.UNJUDGED], service=service)
 
 
 def test_fallbacks_and_malformed_files_are_found_in_every_service(server: FakeJaeger) -> None:
     server.add(*([evaluation()] for _ in range(20)), fell_back(), service="a")
     server.add(malformed(1), service="b & c/?")
     found = search(server.url)
-    assert [(each.service, each.cause) for each in found.groups] == [
+    assert [(each.origin.service, each.cause) for each in found.groups] == [
         ("a", Cause.ALL_FILES_REJECTED),
         ("b & c/?", Cause.MALFORMED_REFERENCE),
     ]
@@ -39,7 +40,7 @@ def test_fallbacks_and_malformed_files_are_found_in_every_service(server: FakeJa
 def test_one_service_can_be_searched_alone(server: FakeJaeger) -> None:
     server.add(fell_back(), service="a")
     server.add(fell_back(), service="b")
-    assert [each.service for each in search(server.url, service="b").groups] == ["b"]
+    assert [each.origin.service for each in search(server.url, service="b").groups] == ["b"]
     with pytest.raises(OncallError, match="no traces of the service 'c'"):
         search(server.url, service="c")
 

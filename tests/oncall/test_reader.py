@@ -90,7 +90,7 @@ def test_much_damage_makes_a_short_notice() -> None:
 @pytest.mark.parametrize(
     "damage",
     [
-        {"traceId": "S/kvNXezTaajzpKdDg5HNg=="},
+        {"traceId": "S/kvNXezTaajzpKd"},
         {"spanId": None},
         {"startTimeUnixNano": "9" * 30},
         {"endTimeUnixNano": float("inf")},
@@ -107,5 +107,5 @@ def test_an_unreadable_span_is_skipped_with_a_notice(damage: dict[str, object]) 
 def test_errors_that_jaeger_reports_beside_results_are_a_gap() -> None:
     assert read('{"data": [], "errors": null}')[1] == []
     assert read('{"data": [], "errors": [{"msg": "shard down"}]}')[1] == [
-        "Jaeger reported errors beside these results."
+        "the trace store reported errors beside these results."
     ]

@@ -7,6 +7,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(part: int, whole: int) -> str:
+    share = part / whole
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
 def clock(moment: int) -> str:
     return f"{as_datetime(moment):%Y-%m-%d %H:%M:%S} UTC"
 

@@ -1,6 +1,23 @@
 """Everything that a span can say went wrong, in plain words, with the next step."""
 
-from enum import Enum
+from enum import Enum, StrEnum
+
+SLOW_SECONDS = 5
+"""An evaluation is slow past this by default, or past three times this if it sent files."""
+
+_SEE_REASON = "To see the reason, give the same input to guardtrace check, or read the verdict in the agent."
+
+
+class Kind(StrEnum):
+    """The kinds of trouble that `triage` lists, worst first."""
+
+    ERRORS = "errors"
+    UNCHECKED = "unchecked"
+    UNJUDGED = "unjudged"
+    OFF = "off"
+    SILENT = "silent"
+    VIOLATIONS = "violations"
+    SLOW = "slow"
 
 
 class Cause(Enum):
@@ -66,10 +83,10 @@ class Cause(Enum):
     )
     BREAKER_OPEN = (
         "The service kept failing, so the client stopped asking it until a probe succeeds.",
-        "Look at the errors just before these: they name the cause.",
+        "Deal with the errors just before these, which guardtrace triage lists. The breaker closes itself.",
     )
     RATE_LIMITED = (
-        "The service is limiting the rate of calls.",
+        "The service limited the rate of calls for longer than the evaluation could wait.",
         "Run fewer jobs at once, or ask UiPath for a higher limit.",
     )
     SERVICE_ERROR = (
@@ -85,8 +102,9 @@ class Cause(Enum):
         "Check the guardrail's validator, model and parameters, and the size of the input.",
     )
     UNAUTHORIZED = (
-        "The credentials were refused.",
-        "Run guardtrace doctor where the agent runs: the token may have expired or be another tenant's.",
+        "The credentials were refused. The token has probably expired, or is another tenant's.",
+        "Run guardtrace doctor where the agent runs, then replace the token and restart the agent. A "
+        "personal access token outlasts one from uipath auth.",
     )
     ENTITLEMENTS_MISSING = (
         "The tenant is not licensed for this guardrail.",
@@ -119,6 +137,87 @@ class Cause(Enum):
     WENT_UNCHECKED = (
         "The guard rode out the error, so the data went on unchecked.",
         'Review the run if it matters. To stop such runs, set on_error="raise".',
+    )
+
+    GUARD_OFF = (
+        'The guard is in mode "off", so the data went on unchecked.',
+        "Ask who switched it off. If the reason has passed, change the guard's mode or the flag behind it.",
+    )
+    GUARD_SILENT = (
+        "This guardrail stopped being evaluated, while others of the service go on.",
+        "Compare the time with the service's releases: one may have removed or renamed the guard.",
+    )
+
+    BLOCKED = (
+        "The guardrail found a violation, and the guard stopped the run.",
+        f"The judge's reason is never recorded. {_SEE_REASON} If many runs are blocked, run guardtrace "
+        "triage: it shows whether the rule changed.",
+    )
+    REFUSED = (
+        "The guardrail found a violation, and the guard answered with its refusal.",
+        f"If the refusal was wrong, mend the rule. {_SEE_REASON}",
+    )
+    HISTORY_WITHHELD = (
+        "The guardrail flagged earlier messages. They were kept from the model, and the turn went on.",
+        "Nothing is broken. It recurs for as long as the application sends those messages again.",
+    )
+    ESCALATED = (
+        "The guardrail found a violation, and the run paused for a review.",
+        "If the run has not resumed, find the reviewer's task, such as in Action Center.",
+    )
+    REWRITTEN = (
+        "The guardrail found a violation. The guard took it out, and the run went on.",
+        f"Nothing is broken. If it took out too much, mend the rule. {_SEE_REASON}",
+    )
+    SHADOW_VIOLATION = (
+        "The guardrail found a violation, but it is in shadow mode, so the run was not affected.",
+        "Nothing is broken. Its owner should review such runs before enforcing it.",
+    )
+    VIOLATED = (
+        "The guardrail found a violation. The guard only logs, or left the response to the application.",
+        f"See what the application did with it. {_SEE_REASON}",
+    )
+    RULE_CHANGED = (
+        "Violations jumped when the guardrail's definition changed.",
+        "Find the release or policy edit of that time. If the jump was not intended, roll it back, and try "
+        'the new rule with mode="shadow".',
+    )
+    VIOLATIONS_JUMPED = (
+        "Violations jumped, and no change of the guardrail's definition was seen near that time.",
+        "Suspect what the agent receives or says: a new prompt, tool, model or source of traffic. The "
+        "service's judge may have changed too.",
+    )
+    MOSTLY_BLOCKED = (
+        "This guardrail stops most of what it sees, and there is no quieter time to compare with.",
+        "If it is new, suspect its rule: try it with guardtrace check. If not, look further back with "
+        "--since.",
+    )
+
+    SLOW_SERVICE = (
+        "The service was slow to answer a request without files.",
+        "Check UiPath's status page. If only this guardrail is slow, suspect its model or a long input.",
+    )
+    SLOW_FILES = (
+        "The service was slow to judge files.",
+        "If guardrails without files are slow too, check UiPath's status page. If not, the files are large.",
+    )
+    SLOW_RETRIES = (
+        "Requests failed and were tried again before one succeeded.",
+        "The waterfall of guardtrace explain names the failures. For rate_limited, run fewer jobs at once; "
+        "for the rest, check UiPath's status page.",
+    )
+    SLOW_FALLBACK = (
+        "The service refused files, and finding out which took more requests.",
+        "Mend the rejected files: guardtrace fallbacks lists them.",
+    )
+    SLOW_WAITING = (
+        "The service answered quickly. Most of the time passed in the agent, outside any request.",
+        "Suspect too many calls at once for the client's connections or the service's rate, a slow token "
+        "request, or a blocked event loop.",
+    )
+    SLOW_CHECK = (
+        "The check took long without any request to UiPath's service.",
+        "Look at the check's own function or chat model, and at the size of its input.",
     )
 
 

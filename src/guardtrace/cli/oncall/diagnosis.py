@@ -1,9 +1,36 @@
 """Reads an evaluation's attributes: what went wrong, and what else is worth knowing."""
 
-from guardtrace.cli.oncall.causes import ERROR_CAUSES, Cause
+from collections.abc import Sequence
+
+from guardtrace.cli.oncall.causes import ERROR_CAUSES, SLOW_SECONDS, Cause
 from guardtrace.cli.oncall.spans import Span
+from guardtrace.cli.window import SECOND
 from guardtrace.cli.wording import counted
 from guardtrace.telemetry import names
+
+SLOW = SLOW_SECONDS * SECOND
+
+_FILES_FACTOR = 3
+_FILES_PER_REQUEST = 5
+_ACTION_CAUSES = {
+    "block": Cause.BLOCKED,
+    "refuse": Cause.REFUSED,
+    "escalate": Cause.ESCALATED,
+    "filter": Cause.REWRITTEN,
+    "mask": Cause.REWRITTEN,
+}
+_PLACES = {
+    ("agent", "pre"): "the agent's input",
+    ("agent", "post"): "the agent's answer",
+    ("llm", "pre"): "what was about to go to the model",
+    ("llm", "post"): "the model's reply",
+    ("tool", "pre"): "a tool's arguments",
+    ("tool", "post"): "a tool's result",
+}
+_SKIPS = {
+    "evaluation_run": "The guard is switched off for evaluation runs (enabled_for_evals).",
+    "sampled_out": "The guard checks a sample of runs (sample), and this run is not in it.",
+}
 
 
 def fallback_cause(evaluation: Span) -> Cause | None:
@@ -38,17 +65,58 @@ def malformed_causes(evaluation: Span) -> dict[Cause, int]:
     return {cause: count for cause, count in files.items() if count > 0}
 
 
-def causes(evaluation: Span, *, has_fallback_span: bool) -> list[Cause]:
+def error_cause(evaluation: Span) -> Cause | None:
+    kind = evaluation.text(names.ERROR_TYPE)
+    return ERROR_CAUSES.get(kind, Cause.OTHER_ERROR) if kind else None
+
+
+def violation_cause(evaluation: Span) -> Cause | None:
+    """What came of a violation, if there was one."""
+    if evaluation.text(names.OUTCOME) != "violated":
+        return None
+    if evaluation.in_shadow:  # Its action is the one that would have fired.
+        return Cause.SHADOW_VIOLATION
+    cause = _ACTION_CAUSES.get(evaluation.text(names.ACTION) or "", Cause.VIOLATED)
+    if cause in (Cause.BLOCKED, Cause.REFUSED) and evaluation.text(names.SUBJECT) == "history":
+        return Cause.HISTORY_WITHHELD
+    return cause
+
+
+def slow_cause(evaluation: Span, slow: int, steps: Sequence[Span] = ()) -> Cause | None:
+    """Why it took over `slow` nanoseconds, if it did. An error explains its own time."""
+    if evaluation.duration <= slow or evaluation.text(names.ERROR_TYPE):
+        return None
+    sent = sum(map(evaluation.number, (names.ACCEPTED, names.REJECTED, names.UNANSWERED)))
+    sent -= evaluation.number(names.REUSED)
+    if sent > 0 and evaluation.duration <= slow * _FILES_FACTOR:
+        return None
+    requests = evaluation.number(names.REQUESTS)
+    if not requests:
+        return Cause.SLOW_CHECK
+    if fallback_cause(evaluation):
+        return Cause.SLOW_FALLBACK
+    if (requests - 1) * _FILES_PER_REQUEST >= max(sent, 1):
+        return Cause.SLOW_RETRIES
+    in_requests = [step.duration for step in steps if step.name == names.REQUEST_SPAN]
+    if len(in_requests) == requests and 2 * sum(in_requests) < evaluation.duration:
+        return Cause.SLOW_WAITING
+    return Cause.SLOW_FILES if sent > 0 else Cause.SLOW_SERVICE
+
+
+def faults(evaluation: Span, *, has_fallback_span: bool) -> list[Cause]:
+    """Why data went unjudged, in the order in which the causes struck."""
     found = []
     if cause := fallback_cause(evaluation):
         found.append(cause)
     elif has_fallback_span:
         found.append(failed_fallback_cause(evaluation))
     found += malformed_causes(evaluation)
-    if (kind := evaluation.text(names.ERROR_TYPE)) and Cause.TEXT_REFUSED_TOO not in found:
-        found.append(ERROR_CAUSES.get(kind, Cause.OTHER_ERROR))
-    if evaluation.flag(names.ERROR_ALLOWED):
+    if (cause := error_cause(evaluation)) and Cause.TEXT_REFUSED_TOO not in found:
+        found.append(cause)
+    if evaluation.flag(names.ERROR_ALLOWED) and not evaluation.in_shadow:
         found.append(Cause.WENT_UNCHECKED)
+    if evaluation.text(names.SKIP_REASON) == "off":
+        found.append(Cause.GUARD_OFF)
     return found
 
 
@@ -56,10 +124,16 @@ def notes(evaluation: Span) -> list[str]:
     """Facts that are not faults, but may surprise."""
     found = []
     outcome = evaluation.text(names.OUTCOME)
-    if outcome == "cancelled":
+    if outcome == "cancelled" and evaluation.text(names.SUBJECT) == "window":
+        found.append("The check of this part of a streamed answer was no longer needed, which is routine.")
+    elif outcome == "cancelled":
         found.append("The caller cancelled the evaluation before it had a verdict.")
-    if evaluation.text(names.SKIP_REASON) == "evaluation_run":
-        found.append("The guard is switched off for evaluation runs (enabled_for_evals).")
+    if skip := _SKIPS.get(evaluation.text(names.SKIP_REASON) or ""):
+        found.append(skip)
+    if outcome == "error" and evaluation.in_shadow:
+        found.append("The guard is in shadow mode, so the error did not affect the run.")
+    if reused := evaluation.number(names.REUSED):
+        found.append(f"{counted(reused, 'file')} not sent again: the status is from earlier in the run.")
     if gated := evaluation.number(names.GATED):
         at_tool = evaluation.text(names.GATE) == "tool_scope"
         why = "none is sent at tool scope" if at_tool else "the guardrail applies to prompts only"
@@ -68,6 +142,8 @@ def notes(evaluation: Span) -> list[str]:
         found.append("The guardrail's appliesTo or detectionScope is not understood, so files stay in scope.")
     if flagged := evaluation.number(names.FLAGGED):
         found.append(f"The violation is in {counted(flagged, 'file')}.")
+    elif outcome == "violated" and (place := _place(evaluation)):
+        found.append(f"The violation is in {place}.")
     if outcome == "violated" and (unanswered := evaluation.number(names.UNANSWERED)):
         found.append(
             f"The request for {counted(unanswered, 'file')} failed. The violation stands regardless."
@@ -80,6 +156,14 @@ def notes(evaluation: Span) -> list[str]:
             "It skips such files without saying so."
         )
     return found
+
+
+def _place(evaluation: Span) -> str | None:
+    if evaluation.text(names.SUBJECT) == "history":
+        return "earlier messages"
+    if evaluation.text(names.SUBJECT) == "window":
+        return "a part of a streamed answer. The parts before it had been delivered"
+    return _PLACES.get((evaluation.text(names.GUARD_SCOPE) or "", evaluation.text(names.STAGE) or ""))
 
 
 def _cut_short(evaluation: Span) -> bool:

@@ -1,7 +1,7 @@
-"""Puts the spans of one trace back together as evaluations."""
+"""Puts spans back together as the evaluations of a run, or of all the runs of a thread or job."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,15 +27,22 @@ class Evaluation:
     span: Span
     steps: list[tuple[int, Span]]
     """The spans beneath it, each with its depth, in the order of a waterfall."""
+    slow: int
+
+    @cached_property
+    def faults(self) -> list[Cause]:
+        fell_back = any(step.name == names.FALLBACK_SPAN for _, step in self.steps)
+        return diagnosis.faults(self.span, has_fallback_span=fell_back)
 
     @cached_property
     def causes(self) -> list[Cause]:
-        fell_back = any(step.name == names.FALLBACK_SPAN for _, step in self.steps)
-        return diagnosis.causes(self.span, has_fallback_span=fell_back)
+        slowness = diagnosis.slow_cause(self.span, self.slow, [step for _, step in self.steps])
+        return [*self.faults, *filter(None, (diagnosis.violation_cause(self.span), slowness))]
 
     @property
     def is_finding(self) -> bool:
-        return bool(self.causes) or self.span.text(names.OUTCOME) == "violated"
+        """Slowness alone is explained, but is no finding."""
+        return bool(self.faults) or self.span.text(names.OUTCOME) == "violated"
 
     def as_json(self) -> dict[str, object]:
         span = self.span
@@ -44,6 +51,11 @@ class Evaluation:
             "service": span.service,
             "guardrail": span.text(names.NAME),
             "validator": span.text(names.VALIDATOR),
+            "version": span.text(names.VERSION),
+            "mode": span.text(names.MODE) or "enforce",
+            "subject": span.text(names.SUBJECT) or "turn",
+            "thread": span.text(names.THREAD),
+            "job": span.text(names.JOB_KEY),
             "scope": span.text(names.GUARD_SCOPE),
             "stage": span.text(names.STAGE),
             "outcome": span.text(names.OUTCOME),
@@ -56,6 +68,7 @@ class Evaluation:
                 "offered": span.number(names.OFFERED),
                 **{status: span.number(key) for status, key in FILE_COUNTS.items()},
                 "flagged": span.number(names.FLAGGED),
+                "reused": span.number(names.REUSED),
             },
             "rejected_ids": span.texts(names.REJECTED_IDS),
             "causes": [cause.as_json() for cause in self.causes],
@@ -81,6 +94,10 @@ class Explanation:
     evaluations: list[Evaluation]
     gaps: list[str]
 
+    @property
+    def causes(self) -> list[Cause]:
+        return list(dict.fromkeys(cause for each in self.evaluations for cause in each.causes))
+
     def as_json(self) -> dict[str, object]:
         return {
             "complete": not self.gaps,
@@ -90,14 +107,16 @@ class Explanation:
         }
 
 
-def explain_trace(trace_id: str, spans: Iterable[Span]) -> Explanation:
+def explain_trace(trace_id: str, spans: Iterable[Span], slow: int = diagnosis.SLOW) -> Explanation:
     distinct = {span.span_id: span for span in spans if span.trace_id == trace_id}
     ordered = sorted(distinct.values(), key=lambda span: (span.start, span.span_id))
     children: defaultdict[str, list[Span]] = defaultdict(list)
     for span in ordered:
         if not span.name.startswith(names.EVALUATION_SPAN):
             children[span.parent_id].append(span)
-    evaluations = [Evaluation(span, list(_steps(span, children))) for span in ordered if span.is_evaluation]
+    evaluations = [
+        Evaluation(span, list(_steps(span, children)), slow) for span in ordered if span.is_evaluation
+    ]
     gaps = []
     if strays := sum(map(len, children.values())):
         gaps.append(
@@ -105,6 +124,31 @@ def explain_trace(trace_id: str, spans: Iterable[Span]) -> Explanation:
             + Cause.EVALUATION_MISSING.next_step
         )
     return Explanation(trace_id, evaluations, gaps)
+
+
+def explain_runs(
+    spans: Iterable[Span], wanted: Callable[[Span], bool], slow: int = diagnosis.SLOW
+) -> list[Explanation]:
+    """The runs of the wanted evaluations, oldest first."""
+    found: defaultdict[str, list[Span]] = defaultdict(list)
+    children: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+
+    def take_descendants(span: Span) -> list[Span]:
+        taken = children.pop((span.trace_id, span.span_id), [])
+        return taken + [each for child in taken for each in children.pop((child.trace_id, child.span_id), ())]
+
+    for span in spans:
+        if not span.is_evaluation:
+            children[span.trace_id, span.parent_id].append(span)
+        elif wanted(span):
+            found[span.trace_id].append(span)
+        else:
+            take_descendants(span)  # They end before it does, so this keeps a large file out of memory.
+    runs = [
+        explain_trace(trace_id, own + [each for span in own for each in take_descendants(span)], slow)
+        for trace_id, own in found.items()
+    ]
+    return sorted(runs, key=lambda run: run.evaluations[0].span.start)
 
 
 def step_files(step: Span) -> int:
@@ -120,4 +164,4 @@ def _steps(evaluation: Span, children: dict[str, list[Span]]) -> Iterator[tuple[
 
 
 def _timing(span: Span) -> dict[str, object]:
-    return {"start": rfc3339(span.start), "duration_ms": round((span.end - span.start) / 10**6, 3)}
+    return {"start": rfc3339(span.start), "duration_ms": round(span.duration / 10**6, 3)}

@@ -1,10 +1,10 @@
-"""Decodes one span of OTLP JSON or of Jaeger's own JSON. A wrong shape raises one of `SHAPE_ERRORS`."""
+"""Decodes one span of OTLP's, Jaeger's or the SDK's JSON. A wrong shape raises one of `SHAPE_ERRORS`."""
 
-import json
+from datetime import datetime
 from typing import Any
 
 from guardtrace.cli.oncall.spans import Span, hex_id, is_ours
-from guardtrace.telemetry import names
+from guardtrace.cli.window import as_moment
 
 SHAPE_ERRORS = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 UNKNOWN_SERVICE = "unknown_service"
@@ -39,10 +39,6 @@ def jaeger_span(raw: Any, trace: Any) -> Span | None:
     if not is_ours(name):
         return None
     parents = [each["spanID"] for each in raw.get("references") or () if each["refType"] == "CHILD_OF"]
-    attributes = {tag["key"]: tag["value"] for tag in raw.get("tags") or ()}
-    # Jaeger's model has no arrays: it holds one as JSON text.
-    if isinstance(ids := attributes.get(names.REJECTED_IDS), str):
-        attributes[names.REJECTED_IDS] = json.loads(ids)
     start = _timestamp(int(raw["startTime"]) * 1000)
     return Span(
         hex_id(raw["traceID"], 32),
@@ -52,7 +48,25 @@ def jaeger_span(raw: Any, trace: Any) -> Span | None:
         str(trace["processes"][raw["processID"]]["serviceName"]),
         start,
         _timestamp(start + int(raw["duration"]) * 1000),
-        attributes,
+        {tag["key"]: tag["value"] for tag in raw.get("tags") or ()},
+    )
+
+
+def sdk_span(raw: Any) -> Span | None:
+    """What the Python SDK's `to_json` writes, as in `uipath run --trace-file` and the console exporter."""
+    if not is_ours(raw["name"]):
+        return None
+    parent = raw.get("parent_id")
+    start, end = (as_moment(datetime.fromisoformat(raw[key])) for key in ("start_time", "end_time"))
+    return Span(
+        hex_id(raw["context"]["trace_id"].removeprefix("0x"), 32),
+        hex_id(raw["context"]["span_id"].removeprefix("0x"), 16),
+        hex_id(parent.removeprefix("0x"), 16) if parent else "",
+        raw["name"],
+        str(raw["resource"]["attributes"].get("service.name", UNKNOWN_SERVICE)),
+        _timestamp(start),
+        _timestamp(end),
+        dict(raw["attributes"]),
     )
 
 

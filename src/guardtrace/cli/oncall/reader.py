@@ -11,12 +11,14 @@ from guardtrace.cli.oncall.spans import Span
 CHUNK = 1 << 20
 """How many characters to hand the reader at a time."""
 
-_DOCUMENT = re.compile(r'\{\s{0,16}"(?:resourceSpans|result|data)"')
+_DOCUMENT = re.compile(
+    r'\{\s{0,16}"(?:(?:resourceSpans|batches|result|trace|data)"|name": "(?:apply_)?guardrail)'
+)
 _LINES_NAMED = 5
 
 
 class Reader:
-    """Reads any run of OTLP, Jaeger v3 and Jaeger UI documents, however they are laid out in lines."""
+    """Reads any run of OTLP, Jaeger, Tempo and SDK documents, however they are laid out in lines."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._json = JsonStream(chunks)
@@ -50,28 +52,39 @@ class Reader:
             gaps.append(f"more JSON is cut off or damaged further on (places: {more}).")
         if self._bad_spans:
             gaps.append(
-                f"spans without hexadecimal ids, times or well-formed attributes were skipped "
+                f"spans without valid ids, times or well-formed attributes were skipped "
                 f"({self._bad_spans}, the first on line {self._first_bad_span_line})."
             )
         if self._reported_errors:
-            gaps.append("Jaeger reported errors beside these results.")
+            gaps.append("the trace store reported errors beside these results.")
         return gaps
 
     def _document(self) -> Iterator[Span]:
+        rest: dict[str, Any] = {}
         for key in self._json.members():
-            if key == "result":
+            if key in ("result", "trace") and self._json.peek() == "{":
                 for inner in self._json.members():
-                    yield from self._member(inner)
+                    yield from self._member(inner, rest)
             else:
-                yield from self._member(key)
+                yield from self._member(key, rest)
+        if rest.get("error") or rest.get("errors") or rest.get("status") == "PARTIAL":
+            self._reported_errors = True
+        if rest.keys() >= {"name", "context", "start_time"}:
+            self.recognised = True
+            try:
+                if span := formats.sdk_span(rest):
+                    yield span
+            except formats.SHAPE_ERRORS:
+                self._note_bad_span()
 
-    def _member(self, key: str) -> Iterator[Span]:
-        if key in ("resourceSpans", "data"):
+    def _member(self, key: str, rest: dict[str, Any]) -> Iterator[Span]:
+        """A member that holds no spans goes into `rest`."""
+        if key in ("resourceSpans", "batches", "data"):
             self.recognised = True
             for _ in self._json.items():
-                yield from self._resource_spans() if key == "resourceSpans" else self._jaeger_trace()
-        elif self._json.value() and key in ("error", "errors"):
-            self._reported_errors = True
+                yield from self._jaeger_trace() if key == "data" else self._resource_spans()
+        else:
+            rest[key] = self._json.value()
 
     def _resource_spans(self) -> Iterator[Span]:
         service = None
@@ -79,7 +92,7 @@ class Reader:
         for key in self._json.members():
             if key == "resource":
                 service = self._service(self._json.value())
-            elif key != "scopeSpans":
+            elif key not in ("scopeSpans", "instrumentationLibrarySpans"):
                 self._json.value()
             elif service is None:
                 ahead_of_resource.extend(self._scope_spans(formats.UNKNOWN_SERVICE))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from guardtrace.cli.oncall.files import Files
-from guardtrace.cli.oncall.spans import OncallError, Span
+from guardtrace.cli.oncall.spans import OncallError, Query, Span
 from guardtrace.cli.window import Window
 
 
@@ -14,9 +14,19 @@ class Source(Protocol):
     """The options that name this source on a command line."""
     gaps: list[str]
     """Why what was read so far may not be everything, in words."""
+    indexed: bool
+    """Whether it can search. If not, `survey` gives every span, and may be all that can be read."""
+    sampled: bool
+    """Whether `survey` left out evaluations of the window."""
 
-    def search(self, window: Window, service: str | None) -> Iterator[Span]:
-        """At least the evaluations in the window that left files unjudged, with their children."""
+    def survey(self, window: Window, service: str | None, *, brief: bool = False) -> Iterator[Span]:
+        """Evaluations of the window and of the day before it, chosen without regard to their outcome."""
+
+    def search(self, window: Window, service: str | None, queries: Sequence[Query]) -> Iterator[Span]:
+        """At least the spans in the window that match a query, with the rest of their traces."""
+
+    def glance(self, window: Window, service: str | None, queries: Sequence[Query]) -> Iterator[Span]:
+        """Some of what `search` gives. What it misses is no gap."""
 
     def trace(self, trace_id: str) -> Iterator[Span]: ...
 

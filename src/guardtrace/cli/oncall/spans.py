@@ -1,6 +1,9 @@
 """A guardtrace span as read back, whatever format it came in."""
 
+import base64
+import json
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from guardtrace.telemetry import names
@@ -33,6 +36,18 @@ class Span(NamedTuple):
         # Other libraries follow the same convention for the span's name.
         return self.name not in _CHILDREN and names.OUTCOME in self.attributes
 
+    @property
+    def duration(self) -> int:
+        return self.end - self.start
+
+    @property
+    def guardrail(self) -> str:
+        return self.text(names.NAME) or "unnamed"
+
+    @property
+    def in_shadow(self) -> bool:
+        return self.attributes.get(names.MODE) == "shadow"
+
     def text(self, key: str) -> str | None:
         value = self.attributes.get(key)
         return value if isinstance(value, str) else None
@@ -46,7 +61,29 @@ class Span(NamedTuple):
 
     def texts(self, key: str) -> list[str]:
         value = self.attributes.get(key)
+        if isinstance(value, str):
+            # Jaeger's UI, and all its stores but memory, hold an array as JSON text.
+            with suppress(RecursionError, ValueError):
+                value = json.loads(value)
         return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+class Query(NamedTuple):
+    """Spans to search for: those of an operation, or those with an attribute of this value."""
+
+    operation: str = ""
+    attribute: str = ""
+    value: str = ""
+    longer_than: int = 0
+    """Narrows a search by operation. A store may apply it to any span of the trace, or not at all."""
+
+    def matches(self, span: Span) -> bool:
+        return span.name == self.operation if self.operation else span.text(self.attribute) == self.value
+
+    def __str__(self) -> str:
+        if not self.operation:
+            return f"{self.attribute}={self.value}"
+        return f"a {'slow ' if self.longer_than else ''}{self.operation} span"
 
 
 def is_ours(name: str) -> bool:
@@ -55,15 +92,20 @@ def is_ours(name: str) -> bool:
 
 
 def hex_id(text: str, digits: int) -> str:
-    """An id in lower case, with the leading zeros that Jaeger drops."""
-    if len(text) > digits or not _HEX.fullmatch(text):
-        raise ValueError("not a hexadecimal id")
-    return text.lower().zfill(digits)
+    """An id in lower case, with the leading zeros that Jaeger drops. Tempo writes ids in base64."""
+    if len(text) <= digits and _HEX.fullmatch(text):
+        return text.lower().zfill(digits)
+    if len(decoded := base64.b64decode(text, validate=True).hex()) != digits:
+        raise ValueError("not an id")
+    return decoded
 
 
 def parse_trace_id(pasted: str) -> str:
     """The trace id in what was pasted: the id itself, a `traceparent` header or a link to Jaeger."""
     match = _PASTED_TRACE_ID.search(pasted.strip().lower())
     if not match:
-        raise OncallError(f"'{pasted}' is not a trace id: expected 32 hexadecimal digits.")
+        raise OncallError(
+            f"'{pasted}' is not a trace id: expected 32 hexadecimal digits. "
+            "For a thread's id use --thread, and for a job's key --job."
+        )
     return hex_id(match[0], 32)
