@@ -31,14 +31,14 @@ groups:
   - alert: GuardrailFilesUnjudged
     expr: |-
       (sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_attachments_total{guardrail_attachment_status=~"malformed|rejected"}[15m])
-        - last_over_time(guardrail_attachments_total{guardrail_attachment_status=~"malformed|rejected"}[1d] offset 15m)
-        or last_over_time(guardrail_attachments_total{guardrail_attachment_status=~"malformed|rejected"}[15m])
+        last_over_time(guardrail_attachments_total{guardrail_attachment_status=~"malformed|rejected", guardrail_mode!="shadow"}[15m])
+        - last_over_time(guardrail_attachments_total{guardrail_attachment_status=~"malformed|rejected", guardrail_mode!="shadow"}[1d] offset 15m)
+        or last_over_time(guardrail_attachments_total{guardrail_attachment_status=~"malformed|rejected", guardrail_mode!="shadow"}[15m])
       ) >= 3)
       / sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_attachments_total{guardrail_attachment_status!~"gated|duplicate"}[15m])
-        - last_over_time(guardrail_attachments_total{guardrail_attachment_status!~"gated|duplicate"}[1d] offset 15m)
-        or last_over_time(guardrail_attachments_total{guardrail_attachment_status!~"gated|duplicate"}[15m])
+        last_over_time(guardrail_attachments_total{guardrail_attachment_status!~"gated|duplicate|reused", guardrail_mode!="shadow"}[15m])
+        - last_over_time(guardrail_attachments_total{guardrail_attachment_status!~"gated|duplicate|reused", guardrail_mode!="shadow"}[1d] offset 15m)
+        or last_over_time(guardrail_attachments_total{guardrail_attachment_status!~"gated|duplicate|reused", guardrail_mode!="shadow"}[15m])
       ) > 0.1
     for: 0s
     labels:
@@ -48,41 +48,46 @@ groups:
       runbook: docs/runbook.md#guardrailfilesunjudged
   - alert: GuardrailErrors
     expr: |-
-      (sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_evaluations_total{guardrail_outcome="error"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error"}[15m])
+      sum by (service_name, guardrail_name, error_type) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      ) > 0
+      and on (service_name, guardrail_name) (sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
       ) >= 3)
       / sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_evaluations_total{guardrail_outcome!="skipped"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_outcome!="skipped"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_outcome!="skipped"}[15m])
+        last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
       ) > 0.05
     for: 0s
     labels:
       severity: critical
     annotations:
-      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: {{ $value | humanizePercentage }} of evaluations got no verdict in 15m.'
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: runs are failing with {{ $labels.error_type }}, {{ $value }} time(s) in 15m.'
       runbook: docs/runbook.md#guardrailerrors
   - alert: GuardrailUnchecked
     expr: |-
-      sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true"}[15m])
+      sum by (service_name, guardrail_name, error_type) (
+        last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow"}[15m])
       ) > 0
     for: 0s
     labels:
       severity: warning
     annotations:
-      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: data went on unchecked after an error {{ $value }} time(s) in 15m.'
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: data went on unchecked after {{ $labels.error_type }}, {{ $value }} time(s) in 15m.'
       runbook: docs/runbook.md#guardrailunchecked
   - alert: GuardrailEntitlementLost
     expr: |-
       sum by (service_name, guardrail_name, error_type) (
-        last_over_time(guardrail_evaluations_total{error_type=~"entitlements_missing|feature_disabled"}[15m])
-        - last_over_time(guardrail_evaluations_total{error_type=~"entitlements_missing|feature_disabled"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{error_type=~"entitlements_missing|feature_disabled"}[15m])
+        last_over_time(guardrail_evaluations_total{error_type=~"entitlements_missing|feature_disabled", guardrail_mode!="shadow"}[15m])
+        - last_over_time(guardrail_evaluations_total{error_type=~"entitlements_missing|feature_disabled", guardrail_mode!="shadow"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{error_type=~"entitlements_missing|feature_disabled", guardrail_mode!="shadow"}[15m])
       ) > 0
     for: 0s
     labels:
@@ -90,6 +95,181 @@ groups:
     annotations:
       summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: the service refuses to evaluate ({{ $labels.error_type }}).'
       runbook: docs/runbook.md#guardrailentitlementlost
+  - alert: GuardrailBreakerOpen
+    expr: |-
+      sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{error_type="breaker_open"}[3m])
+        - last_over_time(guardrail_evaluations_total{error_type="breaker_open"}[1d] offset 3m)
+        or last_over_time(guardrail_evaluations_total{error_type="breaker_open"}[3m])
+      ) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: the client has stopped asking a failing service, {{ $value }} time(s) in 3m.'
+      runbook: docs/runbook.md#guardrailbreakeropen
+  - alert: GuardrailBlockingMost
+    expr: |-
+      (sum by (service_name, guardrail_name, guardrail_version) (
+        last_over_time(guardrail_evaluations_total{guardrail_action=~"block|refuse", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_action=~"block|refuse", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_action=~"block|refuse", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      ) >= 10)
+      / sum by (service_name, guardrail_name, guardrail_version) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      ) > 0.5
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: version {{ $labels.guardrail_version }} stopped {{ $value | humanizePercentage }} of what it judged in 15m.'
+      runbook: docs/runbook.md#guardrailblockingmost
+  - alert: GuardrailViolationsJumped
+    expr: |-
+      sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      )
+      > 3 * sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      )
+      * (sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+      )
+      - sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      ))
+      / ((sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+      )
+      - sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      )) >= 20)
+      >= 10 + sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      )
+      * (sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+      )
+      - sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      ))
+      / ((sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d])
+      )
+      - sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome=~"passed|violated", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+      )) >= 20)
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: {{ $value }} violations in 15m, over three times the usual share.'
+      runbook: docs/runbook.md#guardrailviolationsjumped
+  - alert: GuardrailSilent
+    expr: |-
+      (clamp_max(sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_mode!="shadow"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_mode!="shadow"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_mode!="shadow"}[1d])
+      )
+      / on (service_name) group_left () (sum by (service_name) (
+        last_over_time(guardrail_runs_total[1d])
+        - last_over_time(guardrail_runs_total[1d] offset 1d)
+        or last_over_time(guardrail_runs_total[1d])
+      )
+      - sum by (service_name) (
+        last_over_time(guardrail_runs_total[15m])
+        - last_over_time(guardrail_runs_total[1d] offset 15m)
+        or last_over_time(guardrail_runs_total[15m])
+      ) > 0), 1)
+      * on (service_name) group_left () sum by (service_name) (
+        last_over_time(guardrail_runs_total[15m])
+        - last_over_time(guardrail_runs_total[1d] offset 15m)
+        or last_over_time(guardrail_runs_total[15m])
+      ) >= 10
+      unless sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total[15m])
+        - last_over_time(guardrail_evaluations_total[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total[15m])
+      ) > 0)
+      or (clamp_max(sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_mode!="shadow"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_mode!="shadow"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_mode!="shadow"}[1d])
+      )
+      / on (service_name) group_left () (sum by (service_name) (
+        last_over_time(guardrail_runs_total[1d])
+        - last_over_time(guardrail_runs_total[1d] offset 1d)
+        or last_over_time(guardrail_runs_total[1d])
+      )
+      - sum by (service_name) (
+        last_over_time(guardrail_runs_total[2h])
+        - last_over_time(guardrail_runs_total[1d] offset 2h)
+        or last_over_time(guardrail_runs_total[2h])
+      ) > 0), 1)
+      * on (service_name) group_left () sum by (service_name) (
+        last_over_time(guardrail_runs_total[2h])
+        - last_over_time(guardrail_runs_total[1d] offset 2h)
+        or last_over_time(guardrail_runs_total[2h])
+      ) >= 10
+      unless sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total[2h])
+        - last_over_time(guardrail_evaluations_total[1d] offset 2h)
+        or last_over_time(guardrail_evaluations_total[2h])
+      ) > 0)
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: runs go on, but this guardrail is no longer evaluated.'
+      runbook: docs/runbook.md#guardrailsilent
+  - alert: GuardrailLeftOff
+    expr: |-
+      sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_mode="off"}[1h])
+        - last_over_time(guardrail_evaluations_total{guardrail_mode="off"}[1d] offset 1h)
+        or last_over_time(guardrail_evaluations_total{guardrail_mode="off"}[1h])
+      ) > 0
+      < sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_mode="off"}[1d])
+        - last_over_time(guardrail_evaluations_total{guardrail_mode="off"}[1d] offset 1d)
+        or last_over_time(guardrail_evaluations_total{guardrail_mode="off"}[1d])
+      )
+      unless sum by (service_name, guardrail_name) (
+        last_over_time(guardrail_evaluations_total{guardrail_mode!="off"}[1h])
+        - last_over_time(guardrail_evaluations_total{guardrail_mode!="off"}[1d] offset 1h)
+        or last_over_time(guardrail_evaluations_total{guardrail_mode!="off"}[1h])
+      ) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: the guard has been off for an hour, and skipped {{ $value }} check(s) in it.'
+      runbook: docs/runbook.md#guardrailleftoff
   - alert: GuardrailSlow
     expr: |-
       histogram_quantile(0.95, sum by (service_name, guardrail_name, le) (
@@ -97,17 +277,35 @@ groups:
         - last_over_time(guardrail_evaluation_duration_seconds_bucket{guardrail_outcome!="skipped"}[1d] offset 15m)
         or last_over_time(guardrail_evaluation_duration_seconds_bucket{guardrail_outcome!="skipped"}[15m])
       )) > 15
+      and histogram_quantile(0.95, sum by (service_name, guardrail_name, le) (
+        last_over_time(guardrail_evaluation_duration_seconds_bucket{guardrail_outcome!="skipped"}[3m])
+        - last_over_time(guardrail_evaluation_duration_seconds_bucket{guardrail_outcome!="skipped"}[1d] offset 3m)
+        or last_over_time(guardrail_evaluation_duration_seconds_bucket{guardrail_outcome!="skipped"}[3m])
+      )) > 15
       and sum by (service_name, guardrail_name) (
         last_over_time(guardrail_evaluations_total{guardrail_outcome!="skipped"}[15m])
         - last_over_time(guardrail_evaluations_total{guardrail_outcome!="skipped"}[1d] offset 15m)
         or last_over_time(guardrail_evaluations_total{guardrail_outcome!="skipped"}[15m])
       ) >= 20
-    for: 10m
+    for: 0s
     labels:
       severity: warning
     annotations:
       summary: '{{ $labels.guardrail_name }} in {{ $labels.service_name }}: more than 5% of evaluations take over 15 s.'
       runbook: docs/runbook.md#guardrailslow
+  - alert: GuardrailTelemetryDropped
+    expr: |-
+      sum by (service_name, guardrail_telemetry_kind) (
+        last_over_time(guardrail_telemetry_dropped_total[15m])
+        - last_over_time(guardrail_telemetry_dropped_total[1d] offset 15m)
+        or last_over_time(guardrail_telemetry_dropped_total[15m])
+      ) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.service_name }} dropped {{ $value }} {{ $labels.guardrail_telemetry_kind }}(s) in 15m, so reports may lack some runs.'
+      runbook: docs/runbook.md#guardrailtelemetrydropped
   - alert: GuardrailCollectorDown
     expr: up{job="guardtrace"} == 0 or absent(up{job="guardtrace"})
     for: 2m

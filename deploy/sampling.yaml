@@ -17,7 +17,9 @@ processors:
               span.attributes["guardrail.degraded"] == true
               or span.attributes["error.type"] != nil
               or span.attributes["guardrail.outcome"] == "violated"
+              or span.attributes["guardrail.skip_reason"] == "off"
               or span.attributes["guardrail.requests"] > 1
+              or span.end_time_unix_nano - span.start_time_unix_nano > 5000000000
               or span.name == "guardrail.fallback"
               or span.name == "guardrail.malformed"
 

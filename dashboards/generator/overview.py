@@ -4,25 +4,41 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards.generator import promql as q
 from dashboards.generator.frame import ROW_EVALUATIONS, board, jaeger_search
-from dashboards.generator.panels import bars, counter, lines, per_step, percentage, ranking, share, total
+from dashboards.generator.panels import (
+    bars,
+    counter,
+    legend,
+    lines,
+    per_step,
+    percentage,
+    ranking,
+    share,
+    total,
+)
 from guardtrace.telemetry import names
 
 _ACCEPTED = (
-    "Of the files in scope, those that the service took. Gated files and duplicates are not in scope. "
+    "Of the files in scope, those that the service took. Gated, duplicate and reused files are left out. "
     "The service skips files that it cannot read without saying so."
 )
 
 
 def overview() -> Dashboard:
     durations = per_step(q.DURATION_BUCKETS, q.NOT_SKIPPED, by=("le",))
+    requests = per_step(q.REQUESTS, by=(q.GUARDRAIL,))
+    evaluations = per_step(q.EVALUATIONS, q.NOT_SKIPPED, by=(q.GUARDRAIL,))
     panels = [
         counter("Evaluations", "Every evaluation, whatever its outcome.", total(q.EVALUATIONS)),
-        counter("Violations", "Evaluations that found a violation.", total(q.EVALUATIONS, q.VIOLATED)),
+        counter(
+            "Violations",
+            "Evaluations that found a violation, outside shadow mode.",
+            total(q.EVALUATIONS, q.VIOLATED, q.NOT_SHADOW),
+        ),
         counter("Errors", "Evaluations that got no verdict.", total(q.EVALUATIONS, q.FAILED), alarming=True),
         counter(
             "Unchecked",
             "Errors that a guard rode out, so that the data went on unchecked.",
-            total(q.EVALUATIONS, q.UNCHECKED),
+            total(q.EVALUATIONS, q.UNCHECKED, q.NOT_SHADOW),
             alarming=True,
         ),
         counter(
@@ -68,6 +84,7 @@ def overview() -> Dashboard:
             "What the guards did about violations.",
             q.EVALUATIONS,
             f'{q.ACTION}!=""',
+            q.NOT_SHADOW,
             by=q.ACTION,
         ),
         bars(
@@ -83,5 +100,18 @@ def overview() -> Dashboard:
             f'{q.ERROR_TYPE}!=""',
             by=q.ERROR_TYPE,
         ),
+        lines(
+            "Requests per evaluation",
+            "What a verdict costs. Retries, fallbacks and more than five files raise it; reuse lowers it.",
+            {legend(q.GUARDRAIL): share(requests, evaluations)},
+            unit="short",
+        ),
+        bars("Runs", "Top-level runs, guarded or not. Compare with Outcomes.", q.RUNS, by=q.SERVICE),
+        bars(
+            "Dropped telemetry",
+            "What agents gave up on exporting. Reports may lack those runs.",
+            q.DROPPED,
+            by=(q.SERVICE, q.DROPPED_KIND),
+        ).span(24),
     ]
     return board("guardtrace-overview", "Guardrails: overview", "Outcomes, latency and errors.", panels)

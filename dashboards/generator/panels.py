@@ -26,19 +26,28 @@ _COLOURS = {
 }
 
 
+def _selected(metric: str) -> tuple[str, ...]:
+    """A process's own metrics belong to no guardrail."""
+    return SELECTED[:1] if metric in (q.RUNS, q.DROPPED) else SELECTED
+
+
 def total(metric: str, *matchers: str, by: tuple[str, ...] = ()) -> str:
     """The count over the dashboard's time range."""
-    return q.count(metric, *SELECTED, *matchers, over="$__range", by=by)
+    return q.count(metric, *_selected(metric), *matchers, over="$__range", by=by)
 
 
 def per_step(metric: str, *matchers: str, by: tuple[str, ...] = ()) -> str:
     """The count for each step of a graph."""
-    return q.count(metric, *SELECTED, *matchers, over="$__interval", by=by)
+    return q.count(metric, *_selected(metric), *matchers, over="$__interval", by=by)
 
 
 def share(part: str, whole: str) -> str:
     """0 where there is none of the part, and no value where there is none of the whole."""
     return f"({part} or 0 * {whole})\n/ ({whole} > 0)"
+
+
+def legend(*labels: str) -> str:
+    return " ".join(f"{{{{{label}}}}}" for label in labels)
 
 
 def counter(title: str, description: str, expr: str, *, alarming: bool = False) -> stat.Panel:
@@ -53,9 +62,15 @@ def percentage(title: str, description: str, expr: str) -> stat.Panel:
 
 
 def bars(
-    title: str, description: str, metric: str, *matchers: str, by: str, exemplars: bool = False
+    title: str,
+    description: str,
+    metric: str,
+    *matchers: str,
+    by: str | tuple[str, ...],
+    exemplars: bool = False,
 ) -> timeseries.Panel:
-    query = _query(per_step(metric, *matchers, by=(by,))).legend_format(f"{{{{{by}}}}}").exemplar(exemplars)
+    labels = (by,) if isinstance(by, str) else by
+    query = _query(per_step(metric, *matchers, by=labels)).legend_format(legend(*labels)).exemplar(exemplars)
     panel = (
         _graph(title, description, [query], unit="short")
         .decimals(0)
@@ -72,7 +87,7 @@ def bars(
 
 
 def lines(title: str, description: str, by_legend: Mapping[str, str], *, unit: str) -> timeseries.Panel:
-    queries = [_query(expr).legend_format(legend) for legend, expr in by_legend.items()]
+    queries = [_query(expr).legend_format(name) for name, expr in by_legend.items()]
     # A point with no neighbours would be invisible otherwise.
     return _graph(title, description, queries, unit=unit).show_points(options.VisibilityMode.ALWAYS)
 
@@ -133,7 +148,7 @@ def _stat(title: str, description: str, expr: str, steps: Sequence[tuple[float |
 
 
 def _graph(title: str, description: str, queries: list[prometheus.Dataquery], unit: str) -> timeseries.Panel:
-    legend = (
+    key = (
         common.VizLegendOptions()
         .show_legend(True)
         .display_mode(options.LegendDisplayMode.LIST)
@@ -148,7 +163,7 @@ def _graph(title: str, description: str, queries: list[prometheus.Dataquery], un
         .no_value("none")
         .interval("30s")
         .max_data_points(120)
-        .legend(legend)
+        .legend(key)
         .tooltip(common.VizTooltipOptions().mode(options.TooltipDisplayMode.MULTI))
         .targets([query.ref_id(chr(ord("A") + index)).range() for index, query in enumerate(queries)])
     )

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from tests.dashboards.committed import DASHBOARDS, PANELS, load
+from tests.dashboards.committed import DASHBOARDS, LABELS, PANELS, load
 
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=list(DASHBOARDS))
 
@@ -53,9 +53,11 @@ def test_the_variables_used_are_the_variables_declared(dashboard):
 def test_every_query_follows_the_chosen_service_and_guardrail():
     for panel in PANELS:
         for target in panel["targets"]:
-            selectors = re.findall(r"guardrail_\w+\{(.*?)\}", target["expr"])
+            selectors = re.findall(r"(guardrail_\w+)\{(.*?)\}", target["expr"])
             assert selectors
-            assert all("$service" in each and "$guardrail" in each for each in selectors)
+            for metric, matchers in selectors:
+                assert "$service" in matchers
+                assert ("$guardrail" in matchers) == ("guardrail_name" in LABELS[metric])
 
 
 def test_links_into_jaeger_use_columns_that_their_table_has():

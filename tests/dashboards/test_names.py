@@ -6,14 +6,8 @@ import re
 import pytest
 
 from guardtrace.telemetry import names
-from tests.dashboards.committed import ALERTS, PANELS, load
+from tests.dashboards.committed import ALERTS, LABELS, METRICS, PANELS, ROOT, load
 
-LABELS = {
-    metric.name.replace(".", "_") + ("_seconds_bucket" if metric.unit == "s" else "_total"): {
-        label.replace(".", "_") for label in (*metric.labels, "service.name")
-    }
-    for metric in names.METRICS
-}
 QUERIES = {
     **{alert["alert"]: alert["expr"] for alert in ALERTS if alert["alert"] != "GuardrailCollectorDown"},
     **{f"{panel['title']} {each['refId']}": each["expr"] for panel in PANELS for each in panel["targets"]},
@@ -32,7 +26,7 @@ def test_the_collector_allows_exactly_the_declared_span_attributes():
 
 
 def test_the_collector_allows_exactly_the_declared_metric_labels():
-    assert allow_list("metric") == {label for metric in names.METRICS for label in metric.labels}
+    assert allow_list("metric") == {label for metric in METRICS for label in metric.labels}
 
 
 @pytest.mark.parametrize("query", QUERIES.values(), ids=list(QUERIES))
@@ -43,6 +37,12 @@ def test_a_query_uses_only_labels_that_its_metric_has(query):
     for grouping, metric, matchers in counts:
         used = {*re.findall(r"\w+", grouping), *re.findall(r'(\w+)[=!]~?=?"', matchers)}
         assert used - {"le"} <= LABELS[metric]
+
+
+def test_the_traceql_in_the_manual_uses_declared_attributes():
+    used = set(re.findall(r"[ (]span\.([\w.]+)", (ROOT / "docs/oncall.md").read_text(encoding="utf-8")))
+
+    assert set() < used <= set(names.SPAN_ATTRIBUTES[names.EVALUATION_SPAN])
 
 
 def test_every_metric_is_on_a_dashboard():

@@ -71,11 +71,14 @@ class Server:
 
 
 class Jaeger(Server):
-    def __init__(self, folder):
+    def __init__(self, folder, *overlays):
         env = {f"JAEGER_{name}_PORT": free_port() for name in ("OTLP", "HTTP", "GRPC")}
         self.otlp = f"127.0.0.1:{env['JAEGER_OTLP_PORT']}"
         self.url = f"http://127.0.0.1:{env['JAEGER_HTTP_PORT']}"
-        command = [binary("jaeger"), "--config", ROOT / "deploy/jaeger.yaml"]
+        command = [
+            binary("jaeger"),
+            *(f"--config={ROOT / path}" for path in ("deploy/jaeger.yaml", *overlays)),
+        ]
         super().__init__(
             folder, command, {**env, "OTEL_TRACES_SAMPLER": "always_off"}, f"{self.url}/api/v3/services"
         )
