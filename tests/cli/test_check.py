@@ -224,6 +224,7 @@ def test_text_cases_and_attachments_read_like_their_utf8_twins(tmp_path, encodin
     case = json.dumps({"text": text, "expect": "violated"}, ensure_ascii=False)
     assert check(*options, stdin=text.encode(encoding)).exit_code == 1
     assert check(*options, "--file", path).exit_code == 1
+    assert check(*options, "--attach", path).exit_code == 1
     assert check(*options, "--cases", written(tmp_path / "c.jsonl", case.encode(encoding))).exit_code == 0
 
 

@@ -4,7 +4,9 @@ import json
 import uuid
 
 import pytest
+from typer.testing import CliRunner
 
+from guardtrace.cli import app
 from tests.jobs.cli import typed
 from tests.jobs.servers import fake_services
 from tests.support import BAD
@@ -47,6 +49,16 @@ def test_spans_carry_the_job_key_and_uipaths_trace_id(job, form):
     evaluations = job(form, "block", **IDS).ask("Hello.").evaluations
     found = {(each.get("uipath.job.key"), each.get("uipath.trace.id")) for each in evaluations}
     assert found == {(IDS["UIPATH_JOB_KEY"], IDS["UIPATH_TRACE_ID"])}
+
+
+def test_explain_finds_a_blocked_job_in_uipaths_trace_file(job):
+    running = job("compiled", "block", **IDS)
+    assert running.ask(BAD).exit_code == 1
+    command = ["explain", "--job", IDS["UIPATH_JOB_KEY"], "--file", str(running.folder / "t.jsonl")]
+    result = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert (result.exit_code, "Judge" in result.stdout, BAD in result.stdout) == (1, True, False), (
+        result.output
+    )
 
 
 @pytest.mark.parametrize("form", ["middleware", "model"])
