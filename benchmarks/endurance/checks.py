@@ -11,17 +11,13 @@ from benchmarks.endurance.resources import Resources
 from benchmarks.endurance.worker import CALLERS
 
 OUTCOMES = ("passed", "violated", "error", "cancelled")
-RETRY_SECONDS = 5
-"""The OTLP exporter retries after 1, 2 and 4 s, less a fifth at worst, then drops the batch."""
-BATCH_SECONDS = 10
-"""How long a span may be queued, or in a batch that is being retried."""
 ALLOWED_GROWTH = Resources(heap_blocks=15_000, peak_mb=100, sockets=CALLERS, threads=1, tasks=0)
 """Pools and caches fill to a bound, and so does the span queue in an outage."""
 
 
 def nothing_bad_passes(evidence: Evidence) -> Iterator[str]:
     bad_files = {file["id"] for file in evidence.jobs.bad}
-    for number, outcome, verdict, _ in evidence.seen:
+    for number, outcome, verdict in evidence.seen:
         if verdict is None or outcome != "passed":
             continue
         job = evidence.jobs.job(number)
@@ -33,7 +29,7 @@ def nothing_bad_passes(evidence: Evidence) -> Iterator[str]:
 
 
 def verdicts_are_the_servers(evidence: Evidence) -> Iterator[str]:
-    for number, outcome, verdict, _ in evidence.seen:
+    for number, outcome, verdict in evidence.seen:
         if outcome not in OUTCOMES:
             yield f"job {number} raised {outcome}"
         if verdict is None:
@@ -52,7 +48,7 @@ def verdicts_are_the_servers(evidence: Evidence) -> Iterator[str]:
 
 
 def each_is_counted_once(evidence: Evidence) -> Iterator[str]:
-    """In the SDK of each process, which no outage reaches."""
+    """At the collector, whatever its outages."""
     if sorted(each.number for each in evidence.seen) != list(range(1, evidence.jobs.count + 1)):
         yield "the callers did not see each job once"
     seen = Counter((each.number, each.outcome) for each in evidence.seen)
@@ -62,22 +58,8 @@ def each_is_counted_once(evidence: Evidence) -> Iterator[str]:
     for number, _, requests in evidence.recorded:
         if requests < len(evidence.exchanges.get(number, ())):
             yield f"job {number} made more requests than the {requests} on its span"
-    counted = sum((summary.counted for summary in evidence.summaries), Counter[str]())
-    if counted != outcomes(evidence):
-        yield f"the metric counted {dict(counted)}, not {dict(outcomes(evidence))}"
-
-
-def only_a_long_outage_loses_exports(evidence: Evidence) -> Iterator[str]:
-    long = [(began, ended) for began, ended in evidence.outages if ended - began > RETRY_SECONDS]
-    at_risk: Counter[str] = Counter()
-    for number, outcome, _, at in evidence.seen:
-        exposed = any(began - BATCH_SECONDS <= at <= ended + BATCH_SECONDS for began, ended in long)
-        at_risk[outcome] += exposed
-        if evidence.exported_spans[number] not in ((0, 1) if exposed else (1,)):
-            yield f"job {number}'s span reached the collector {evidence.exported_spans[number]} times"
-    for outcome, count in outcomes(evidence).items():
-        if not 0 <= count - evidence.exported_counts[outcome] <= at_risk[outcome]:
-            yield f"the collector counted {evidence.exported_counts[outcome]} {outcome}, not {count}"
+    if evidence.exported_counts != outcomes(evidence):
+        yield f"the metric counted {dict(evidence.exported_counts)}, not {dict(outcomes(evidence))}"
 
 
 def nothing_leaks(evidence: Evidence) -> Iterator[str]:
@@ -86,7 +68,7 @@ def nothing_leaks(evidence: Evidence) -> Iterator[str]:
 
 
 def resources_stay_flat(evidence: Evidence) -> Iterator[str]:
-    for _, warm, final in evidence.summaries:
+    for warm, final in evidence.summaries:
         for name, before, after, allowed in zip(Resources._fields, warm, final, ALLOWED_GROWTH, strict=True):
             if after - before > allowed:
                 yield f"a worker's {name} grew from {before:,} to {after:,}"
@@ -108,7 +90,6 @@ CHECKS = (
     nothing_bad_passes,
     verdicts_are_the_servers,
     each_is_counted_once,
-    only_a_long_outage_loses_exports,
     nothing_leaks,
     resources_stay_flat,
     everything_was_tried,

@@ -21,7 +21,10 @@ def spooled(folder: Path, signal: str) -> Iterator[bytes]:
     for path in folder.glob(f"{signal}*.otlp"):
         with path.open("rb") as file:
             while size := file.read(_SIZE_BYTES):
-                yield file.read(int.from_bytes(size))
+                if (
+                    len(body := file.read(length := int.from_bytes(size))) == length
+                ):  # Else still being written.
+                    yield body
 
 
 class Receiver:

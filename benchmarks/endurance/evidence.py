@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -13,11 +14,19 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from benchmarks.endurance.chaos import Exchange
 from benchmarks.endurance.collectors import SIGNALS, spooled
 from benchmarks.endurance.jobs import CANARY, Jobs
-from benchmarks.endurance.worker import Recorded, Seen, Summary
+from benchmarks.endurance.worker import Seen, Summary
 from guardtrace.telemetry import names
 
 _SECRET = re.compile(rf"{CANARY}|sandbox-[0-9a-f]{{32}}|/sandbox/default".encode())
 """Content; a token or the client secret; the service's URL."""
+
+
+class Recorded(NamedTuple):
+    """An evaluation's span, as it reached the collector."""
+
+    number: int
+    outcome: str
+    requests: int
 
 
 @dataclass
@@ -29,8 +38,6 @@ class Evidence:
     seen: list[Seen] = field(default_factory=list)
     recorded: list[Recorded] = field(default_factory=list)
     summaries: list[Summary] = field(default_factory=list)
-    exported_spans: Counter[int] = field(default_factory=Counter)
-    """Evaluation spans that reached the collector, by job."""
     exported_counts: Counter[str] = field(default_factory=Counter)
     """`guardrail.evaluations` as it reached the collector, by outcome."""
     searched: Counter[str] = field(default_factory=Counter)
@@ -42,8 +49,6 @@ class Evidence:
             match note:
                 case Seen():
                     self.seen.append(note)
-                case Recorded():
-                    self.recorded.append(note)
                 case Summary():
                     self.summaries.append(note)
         for path in folder.glob("*.log"):
@@ -52,31 +57,33 @@ class Evidence:
             for body in spooled(folder, signal):
                 self.search(f"exported {signal}", body)
                 if signal == "traces":
-                    self.exported_spans.update(_evaluation_spans(body))
+                    self.recorded.extend(evaluation_spans(body))
                 elif signal == "metrics":
-                    self.exported_counts.update(_evaluation_counts(body))
+                    self.exported_counts.update(evaluation_counts(body))
 
     def search(self, place: str, data: bytes) -> None:
         self.searched[place] += len(data)
         self.leaks[place] += len(_SECRET.findall(data))
 
 
-def _notes(folder: Path) -> Iterator[Seen | Recorded | Summary]:
+def _notes(folder: Path) -> Iterator[Seen | Summary]:
     for path in folder.glob("*.notes"):
         with path.open("rb") as file:
             while file.peek(1):
                 yield pickle.load(file)
 
 
-def _evaluation_spans(body: bytes) -> Iterator[int]:
+def evaluation_spans(body: bytes) -> Iterator[Recorded]:
     for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
         for scope in resource.scope_spans:
             for span in scope.spans:
                 if span.name.startswith(names.EVALUATION_SPAN):
-                    yield int.from_bytes(span.trace_id)
+                    values = {each.key: each.value for each in span.attributes}
+                    outcome, requests = values[names.OUTCOME].string_value, values[names.REQUESTS].int_value
+                    yield Recorded(int.from_bytes(span.trace_id), outcome, requests)
 
 
-def _evaluation_counts(body: bytes) -> Counter[str]:
+def evaluation_counts(body: bytes) -> Counter[str]:
     """The points are deltas."""
     counts: Counter[str] = Counter()
     for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:

@@ -10,12 +10,9 @@ from benchmarks.results import Table
 
 
 def tables(evidence: Evidence) -> Iterator[Table]:
-    arrived = Counter(each.outcome for each in evidence.seen if evidence.exported_spans[each.number])
     counts = {
         "seen by callers": outcomes(evidence),
-        "spans in the SDK": Counter(each.outcome for each in evidence.recorded),
-        "metric in the SDK": sum((each.counted for each in evidence.summaries), Counter[str]()),
-        "spans at the collector": arrived,
+        "spans at the collector": Counter(each.outcome for each in evidence.recorded),
         "metric at the collector": evidence.exported_counts,
     }
     yield Table(
@@ -44,7 +41,7 @@ def tables(evidence: Evidence) -> Iterator[Table]:
 
     rows = {
         f"worker {number}, {when}": dict(zip(Resources._fields, held, strict=True))
-        for number, (_, warm, final) in enumerate(evidence.summaries, 1)
+        for number, (warm, final) in enumerate(evidence.summaries, 1)
         for when, held in (("after warm-up", warm), ("at the end", final))
     }
     yield Table("Resources", rows)

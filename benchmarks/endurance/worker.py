@@ -7,24 +7,20 @@ import pickle
 import sys
 import time
 import traceback
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.synchronize import Event, Semaphore
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from opentelemetry import trace
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from benchmarks import environment
 from benchmarks.endurance import resources
 from benchmarks.endurance.jobs import CANARY, Job, Jobs
 from guardtrace import GuardrailClient, GuardrailError, Verdict, llm_judge, setup_telemetry
-from guardtrace.telemetry import names
 
 CALLERS = 48
 THREADS = 12
@@ -39,20 +35,9 @@ class Seen(NamedTuple):
     number: int
     outcome: str
     verdict: Verdict | None
-    at: float
-
-
-class Recorded(NamedTuple):
-    """An evaluation's span, as the SDK got it."""
-
-    number: int
-    outcome: str
-    requests: int
 
 
 class Summary(NamedTuple):
-    counted: Counter[str]
-    """`guardrail.evaluations` by outcome, as the SDK holds it."""
     warm: resources.Resources
     final: resources.Resources
 
@@ -73,7 +58,6 @@ class Assignment:
 def work(assignment: Assignment) -> None:
     environment.isolate()
     os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = assignment.otlp_endpoint
-    os.environ["OTEL_METRIC_EXPORT_INTERVAL"] = "1000"  # So that exports meet the outages.
     name = assignment.folder / f"worker{assignment.numbers.start}"
     with name.with_suffix(".log").open("w") as log, name.with_suffix(".notes").open("wb") as notes:
         os.dup2(log.fileno(), sys.stderr.fileno())
@@ -81,7 +65,7 @@ def work(assignment: Assignment) -> None:
         asyncio.run(_Worker(assignment, notes).run())
 
 
-class _Worker(SpanProcessor):
+class _Worker:
     def __init__(self, assignment: Assignment, notes: BinaryIO) -> None:
         self._assignment = assignment
         self._notes = notes
@@ -94,13 +78,10 @@ class _Worker(SpanProcessor):
         )
 
     async def run(self) -> None:
-        telemetry, reader = setup_telemetry(), InMemoryMetricReader()
-        telemetry.tracer_provider.add_span_processor(self)
-        telemetry.meter_provider.add_metric_reader(reader)
+        telemetry = setup_telemetry()
 
         def at_rest() -> resources.Resources:
-            telemetry.tracer_provider.force_flush()
-            telemetry.logger_provider.force_flush()
+            telemetry.flush(60)
             return resources.held()
 
         for _ in range(THREADS):  # The pool starts them as needed, which would later look like growth.
@@ -112,14 +93,9 @@ class _Worker(SpanProcessor):
         self._assignment.warmed_up.release()
         await self._make(numbers[split:])
         self._assignment.outages_over.wait()
-        self._note(Summary(_counted(reader), warm, at_rest()))
+        self._note(Summary(warm, at_rest()))
         await self._client.aclose()
         telemetry.shutdown()
-
-    def on_end(self, span: ReadableSpan) -> None:
-        if span.name.startswith(names.EVALUATION_SPAN):
-            attributes: Any = span.attributes
-            self._note(Recorded(span.context.trace_id, attributes[names.OUTCOME], attributes[names.REQUESTS]))
 
     async def _make(self, numbers: range) -> None:
         jobs = map(self._assignment.jobs.job, numbers)
@@ -147,13 +123,13 @@ class _Worker(SpanProcessor):
             outcome = (
                 "cancelled" if gave_up else "error" if isinstance(error, GuardrailError) else repr(error)
             )
-        self._note(Seen(job.number, outcome, verdict, time.time()))
+        self._note(Seen(job.number, outcome, verdict))
 
     def _evaluate_sync(self, job: Job) -> Verdict:
         with _in_trace(job.number):
             return self._client.evaluate_sync(_JUDGE, job.text, attachments=job.files)
 
-    def _note(self, note: Seen | Recorded | Summary) -> None:
+    def _note(self, note: Seen | Summary) -> None:
         self._notes.write(pickle.dumps(note))
 
 
@@ -165,14 +141,3 @@ def _in_trace(number: int) -> Iterator[None]:
     )
     with trace.use_span(trace.NonRecordingSpan(parent)):
         yield
-
-
-def _counted(reader: InMemoryMetricReader) -> Counter[str]:
-    counted: Counter[str] = Counter()
-    data: Any = reader.get_metrics_data()
-    for scope in data.resource_metrics[0].scope_metrics:
-        for metric in scope.metrics:
-            if metric.name == names.EVALUATIONS_METRIC.name:
-                for point in metric.data.data_points:
-                    counted[point.attributes[names.OUTCOME]] += point.value
-    return counted

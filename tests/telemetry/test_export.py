@@ -188,3 +188,17 @@ def test_endless_names_and_versions_make_a_bounded_number_of_series(monkeypatch)
     assert (len(points), sum(point.as_int for point in points)) == (5001, 6000)
     assert len({counts.version_label(str(number)) for number in range(1000)}) == 201
     assert counts.version_label("0") == "0"
+
+
+@pytest.mark.parametrize("sampler", ["parentbased_always_on", "parentbased_traceidratio"])
+def test_a_callers_choice_not_to_sample_is_followed(receiver, build, monkeypatch, sampler):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", sampler)
+    telemetry = build()
+    for flags in (0, 1):
+        with trace.use_span(
+            trace.NonRecordingSpan(trace.SpanContext(10 + flags, 2, True, trace.TraceFlags(flags)))
+        ):
+            evaluate(telemetry, "fine")
+    assert telemetry.flush(60)
+    (span,) = receiver.spans()
+    assert (int.from_bytes(span.trace_id), attributes(span)[names.NAME].string_value) == (11, "Local")

@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1 import trace_pb2
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON, Decision
 from opentelemetry.trace import SpanContext, SpanKind, TraceFlags
 
 from guardtrace.telemetry import names
@@ -167,13 +167,18 @@ class _Tracer(trace.Tracer):
             trace_id, random = parent.trace_id, parent.trace_flags.random_trace_id
         else:
             trace_id, random = ids.generate_trace_id(), ids.is_trace_id_random()
-        choice = provider.sampler.should_sample(context, trace_id, name, kind, attributes)
-        sampled = choice.decision is Decision.RECORD_AND_SAMPLE
+        state: trace.TraceState | None
+        if provider.sampler is DEFAULT_ON:  # Asking it would cost as much as the rest of this method.
+            sampled, state = parent.trace_flags.sampled or not parent.is_valid, parent.trace_state
+        else:
+            choice = provider.sampler.should_sample(context, trace_id, name, kind, attributes)
+            sampled = choice.decision is Decision.RECORD_AND_SAMPLE
+            state, attributes = choice.trace_state, choice.attributes
         flags = TraceFlags(sampled * TraceFlags.SAMPLED | random * TraceFlags.RANDOM_TRACE_ID)
-        own = SpanContext(trace_id, ids.generate_span_id(), False, flags, choice.trace_state)
+        own = SpanContext(trace_id, ids.generate_span_id(), False, flags, state)
         if not sampled:
             return trace.NonRecordingSpan(own)
-        return _Span(own, spans, name, parent, kind, choice.attributes)
+        return _Span(own, spans, name, parent, kind, attributes)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -199,7 +204,7 @@ class _Span(trace.NonRecordingSpan):
         self._name = name
         self._parent = parent
         self._kind = kind
-        self._attributes: dict[str, Any] = attributes.copy()
+        self._attributes: dict[str, Any] = attributes.copy() if attributes else {}
         self._more = b""
         self._started = time.time_ns()
 
