@@ -202,3 +202,13 @@ def test_a_callers_choice_not_to_sample_is_followed(receiver, build, monkeypatch
     assert telemetry.flush(60)
     (span,) = receiver.spans()
     assert (int.from_bytes(span.trace_id), attributes(span)[names.NAME].string_value) == (11, "Local")
+
+
+def test_a_providers_flush_gives_up_on_an_outage_at_once_and_keeps_the_spans(receiver, build):
+    telemetry, receiver.status = build(), 503
+    evaluate(telemetry, "fine")
+    for _ in range(2):
+        assert not telemetry.tracer_provider.force_flush(3_600_000)
+    receiver.status = 200
+    eventually(telemetry.tracer_provider.force_flush)
+    assert len(receiver.spans()) == 1

@@ -80,10 +80,18 @@ class Outbox:
         """Cut short the pause between attempts."""
         self._hurry.set()
 
-    def wait(self, deadline: float) -> bool:
-        """Whether all was sent by the deadline, which is in monotonic time."""
+    def wait(self, deadline: float, *, patient: bool) -> bool:
+        """Whether all was sent by the monotonic deadline. Unless `patient`, a failure ends the wait."""
         with self._changed:
-            return self._changed.wait_for(lambda: not self.held, deadline - time.monotonic())
+            earlier = self.failure
+            self._changed.wait_for(
+                lambda: (
+                    not self.held
+                    or (not patient and self.failure is not None and self.failure is not earlier)
+                ),
+                deadline - time.monotonic(),
+            )
+            return not self.held
 
     def unsent(self) -> Counter[Kind]:
         found: Counter[Kind] = Counter()
@@ -122,7 +130,9 @@ class Outbox:
             # A frozen receiver may yet read each request that timed out, so probe with empty ones.
             failure = self._sender.send(b"" if probing else body)
             if failure and failure.transient:
-                self.failure, self.failing_since = failure, self.failing_since or time.monotonic()
+                with self._changed:
+                    self.failure, self.failing_since = failure, self.failing_since or time.monotonic()
+                    self._changed.notify_all()
                 hurried = self._hurry.wait(pause * random.uniform(0.5, 1))
                 self._hurry.clear()
                 pause = _FIRST_PAUSE_SECONDS if hurried else min(pause * 2, _LONGEST_PAUSE_SECONDS)

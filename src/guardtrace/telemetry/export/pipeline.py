@@ -83,15 +83,19 @@ class Pipeline:
         if not self.closed:
             self._records.append(record)
 
-    def flush(self, milliseconds: float = FLUSH_SECONDS * 1000) -> bool:
-        """Whether all that was recorded so far has been sent in this time."""
+    def flush(self, milliseconds: float = FLUSH_SECONDS * 1000, *, patient: bool = False) -> bool:
+        """Whether all that was recorded so far has been sent in this time.
+
+        Unless `patient`, it returns when an attempt fails: a runtime that flushes its provider after each
+        job must not stall for want of a Collector.
+        """
         if self.closed:
             return True
         deadline = time.monotonic() + min(milliseconds / 1000, threading.TIMEOUT_MAX)
         self._pack(everything=True)
         for outbox in self.outboxes.values():
             outbox.hurry()
-        return all(outbox.wait(deadline) for outbox in self.outboxes.values())
+        return all(outbox.wait(deadline, patient=patient) for outbox in self.outboxes.values())
 
     def report_unsent(self) -> None:
         """Log one line on what the end of the process costs, if anything."""

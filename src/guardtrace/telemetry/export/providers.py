@@ -63,7 +63,7 @@ class Telemetry:
         deadline = time.monotonic() + timeout
         self._pipeline.flush(0)  # Ours first: collecting the application's metrics runs its callbacks.
         self._collect()
-        return self._pipeline.flush((deadline - time.monotonic()) * 1000)
+        return self._pipeline.flush((deadline - time.monotonic()) * 1000, patient=True)
 
     def shutdown(self) -> None:
         """Export what is left, waiting three seconds at most, and stop."""
