@@ -251,3 +251,9 @@ def test_a_span_ends_with_its_verdict_not_with_a_slower_neighbour(service, clien
     recording.finish(Findings("passed", None, None, False, False, None, (), 0, 0, 0, 2, 0, None))
     _, neighbour, quick = evaluations.spans
     assert quick.end_time <= neighbour.start_time
+
+
+def test_withheld_history_is_not_logged_as_a_blocked_run(client, caplog):
+    trace_id = record(client, part="history", outcome="violated", action="block")
+    line = f"Guardrail 'HR' withheld earlier messages at llm pre, and the turn went on (trace {trace_id})"
+    assert caplog.messages == [line]

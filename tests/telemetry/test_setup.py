@@ -192,3 +192,10 @@ threading.Thread(target=model.invoke, args=("hi",)).start()
 
 def test_langchain_is_not_imported_for_a_program_without_it(receiver):
     assert run("setup_telemetry(); evaluate(); say('langchain_core' in sys.modules)").stdout == "False\n"
+
+
+def test_a_malformed_header_is_left_out_and_not_quoted(receiver, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Basic secret==, X-Key = Bearer a=b,")
+    assert Sender("LOGS").send(b"") is None
+    assert (receiver.headers["x-key"], receiver.headers["authorization"]) == ("Bearer a=b", None)
+    assert caplog.messages == ["An entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out."]

@@ -12,7 +12,7 @@ Gate = Literal["open", "prompts_only", "tool_scope"]
 Outcome = Literal["passed", "violated", "error", "skipped", "cancelled"]
 ActionKind = Literal["block", "log", "escalate", "filter", "custom", "refuse", "mask"]
 Mode = Literal["enforce", "shadow", "off"]
-SkipReason = Literal["evaluation_run", "off", "sampled_out"]
+SkipReason = Literal["evaluation_run", "off", "sampled_out", "queue_full"]
 Part = Literal["turn", "history", "window"]
 
 

@@ -279,9 +279,12 @@ class Recording:
         subject = self._subject
         if findings.action in ("block", "refuse") and subject.mode == "enforce":
             verb = "blocked" if findings.action == "block" else "refused"
-            what = "earlier messages" if subject.part == "history" else "the data"
             thread = f" in thread {subject.run.thread}" if subject.run and subject.run.thread else ""
-            self._warn(f"{verb} {what} at {subject.scope} {subject.stage}{thread}")
+            where = f"at {subject.scope} {subject.stage}{thread}"
+            if subject.part == "history":
+                self._warn(f"withheld earlier messages {where}, and the turn went on")
+            else:
+                self._warn(f"{verb} the data {where}")
 
     def _warn(self, what: str) -> None:
         token = context.attach(self._own)  # Ties the log record to the span.

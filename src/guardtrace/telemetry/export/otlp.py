@@ -3,16 +3,17 @@
 import functools
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
-from opentelemetry.util.re import parse_env_headers
 
 from guardtrace.errors import ConfigError
+from guardtrace.telemetry.recorder import logger
 
 Signal = Literal["TRACES", "METRICS", "LOGS"]
 
@@ -22,6 +23,7 @@ _GRPC_SERVICES: Final = {
     "LOGS": "logs.v1.LogsService",
 }
 _COMPRESSORS: Final[dict[str, Callable[[bytes], bytes]]] = {"gzip": gzip.compress, "deflate": zlib.compress}
+_HEADER: Final = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*=(.*)", re.ASCII)
 _TRANSIENT: Final = {408, 429, 502, 503, 504}
 _TRANSIENT_GRPC: Final = {
     "ABORTED",
@@ -56,7 +58,7 @@ class Sender:
             self._timeout = timeout or float(self._setting("TIMEOUT") or 10)
         except ValueError:
             raise ConfigError(f"{self._variable('TIMEOUT')} must be a number of seconds") from None
-        self._headers = dict(parse_env_headers(self._setting("HEADERS"), liberal=True))
+        self._headers = self._read_headers()
         self._compression = self._setting("COMPRESSION").lower()
         self._authority, self._key, self._certificate = (
             self._setting(name) for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE")
@@ -99,6 +101,13 @@ class Sender:
 
     def _setting(self, name: str) -> str:
         return os.environ.get(self._variable(name), "").strip()
+
+    def _read_headers(self) -> dict[str, str]:
+        """OpenTelemetry's own parser would log a malformed entry, secret and all."""
+        entries = [_HEADER.fullmatch(each) for each in self._setting("HEADERS").split(",") if each.strip()]
+        if None in entries:
+            logger.warning("An entry of %s is not name=value, and is left out.", self._variable("HEADERS"))
+        return {unquote(entry[1]).lower(): unquote(entry[2]).strip() for entry in entries if entry}
 
     def _post(self, body: bytes) -> Failure | None:
         self._connection = self._connection or requests.Session()
