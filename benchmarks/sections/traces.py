@@ -1,4 +1,4 @@
-"""`guardtrace fallbacks` and `guardtrace explain` on trace files of two sizes."""
+"""`guardtrace triage`, `fallbacks` and `explain` on trace files of two sizes."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def run(bench: Bench) -> Iterator[Result]:
     runs = {
         f"`{command}`, {_LAYOUTS[layout]}, {share:.1%} fell back": f"{command}.{layout}.{mix}"
         for command, layout, (mix, share) in product(
-            ("fallbacks", "explain"), traces.LAYOUTS, traces.FALLBACK_SHARES.items()
+            ("triage", "fallbacks", "explain"), traces.LAYOUTS, traces.FALLBACK_SHARES.items()
         )
     }
     rows = {
@@ -40,3 +40,9 @@ def run(bench: Bench) -> Iterator[Result]:
     for cost, suffix, bound, unit in (("Time", "seconds", 30, " s"), ("Memory", "peak_mb", 300, " MB")):
         worst = max(figures[sizes[-1]][f"{key}.{suffix}"] for key in runs.values())
         yield Target(f"{cost} to read {sizes[-1]:,} spans, at worst", worst, "at most", bound, unit)
+    largest = figures[sizes[-1]]
+    slowdown = max(
+        largest[f"triage.{layout}.{mix}.cpu_seconds"] / largest[f"fallbacks.{layout}.{mix}.cpu_seconds"]
+        for layout, mix in product(traces.LAYOUTS, traces.FALLBACK_SHARES)
+    )
+    yield Target("CPU time of `triage` over that of `fallbacks`, at worst", slowdown, "at most", 1.1)

@@ -10,16 +10,28 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from guardtrace.cli.oncall.arguments import explain, fallbacks
+from guardtrace.cli.oncall.arguments import COMMANDS
 from guardtrace.telemetry import names
+from guardtrace.telemetry.facts import thread_digest
 from tests.oncall.fake_jaeger import running_jaeger
-from tests.oncall.traces import FILE_ID, NOON, SECOND, RawSpan, evaluation, failed, fell_back, line, saved
+from tests.oncall.traces import (
+    BLOCKED,
+    FILE_ID,
+    NOON,
+    SECOND,
+    RawSpan,
+    evaluation,
+    failed,
+    fell_back,
+    line,
+    saved,
+)
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 
 app = typer.Typer()
-app.command()(fallbacks)
-app.command()(explain)
+for each in COMMANDS:
+    app.command()(each)
 runner = CliRunner()
 
 
@@ -33,6 +45,91 @@ def test_the_command_that_fallbacks_suggests_explains_the_fallback(tmp_path: Pat
     for words in (TRACE, "1 file, 400 bad_request", "text only, 200", "1 offered: 1 rejected", FILE_ID):
         assert words in explained.stdout
     assert "only the text was judged" in explained.stdout
+
+
+def suggested(result, label):
+    return shlex.split(result.stdout.rpartition(f"{label}: guardtrace ")[2].splitlines()[0])
+
+
+def test_fallbacks_is_no_all_clear_after_other_trouble_and_leads_to_its_cause(tmp_path):
+    path = saved(tmp_path, line([evaluation(failed("timeout") | {names.ERROR_ALLOWED: True}, trace=TRACE)]))
+    first = runner.invoke(
+        app, ["fallbacks", "--file", path, "--since", "2026-01-01 11:00", "--service", "agent"]
+    )
+    assert "other trouble: runs that went on unchecked" in first.stdout
+    assert suggested(first, "See it all")[-4:] == ["--since", "2026-01-01 11:00", "--service", "agent"]
+
+    second = runner.invoke(app, suggested(first, "See it all"))
+    assert (first.exit_code, second.exit_code) == (0, 1)
+    assert "agent / HR  went on unchecked: timeout  1 run" in second.stdout
+    assert TRACE in runner.invoke(app, suggested(second, "Look closer")).stdout
+
+
+def test_a_clean_file_needs_no_attention_and_shadow_trouble_does_not_fail_the_command(tmp_path):
+    clean = runner.invoke(app, ["triage", "--file", saved(tmp_path, line([evaluation()]))])
+    assert (clean.exit_code, clean.stdout.split(" from ")[0]) == (0, "Nothing needs attention")
+    trial = evaluation(failed("timeout") | {names.MODE: "shadow"})
+    shadow = runner.invoke(app, ["triage", "--file", saved(tmp_path, line([trial]))])
+    assert (shadow.exit_code, "in shadow: timeout" in shadow.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "which",
+    [
+        ["--thread", "ann@example.com"],
+        ["--thread", thread_digest("ann@example.com")],
+        ["--job", FILE_ID.upper()],
+        ["--job", FILE_ID.replace("-", "")],
+    ],
+    ids=["thread", "digest", "job", "job without dashes"],
+)
+def test_a_thread_or_job_is_explained_in_one_command(tmp_path, which):
+    owner = {names.THREAD: thread_digest("ann@example.com"), names.JOB_KEY: FILE_ID}
+    where = {names.GUARD_SCOPE: "tool", names.STAGE: "post", names.VERSION: "1234abcd"}
+    spans = [evaluation(owner, at=NOON - 60 * SECOND), evaluation(owner | BLOCKED | where, trace=TRACE)]
+    command = [
+        "explain",
+        *which,
+        "--file",
+        saved(tmp_path, line([*spans, evaluation(BLOCKED, name="Other")])),
+    ]
+
+    result = runner.invoke(app, command)
+
+    assert result.exit_code == 1
+    for words in (
+        "2 runs, 1 with",
+        f"11:59:59 UTC  {TRACE}  blocked",
+        "in a tool's result",
+        "version 1234abcd",
+    ):
+        assert words in result.stdout
+    assert [words for words in ("Other", "ann@") if words in result.stdout] == []
+    early = runner.invoke(app, [*command, "--until", "2026-01-01T11:59:30", "--json"])
+    assert (early.exit_code, len(json.loads(early.stdout)["runs"])) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "one of a trace id, --thread ID and --job KEY"),
+        ([TRACE, "--thread", "a"], "one of a trace id"),
+        (["--thread", "unknown"], "no evaluations of that thread"),
+        (["--job", "nightly"], "expected a UUID"),
+        ([FILE_ID], "for a job's key --job"),
+        ([TRACE, "--since", "1h"], "not with a trace id"),
+        ([TRACE, "--slow", "nan"], "--slow needs"),
+    ],
+)
+def test_explain_says_what_is_wrong_with_its_arguments(tmp_path, arguments, words):
+    result = runner.invoke(app, ["explain", *arguments, "--file", saved(tmp_path, line([evaluation()]))])
+    assert (result.exit_code, words in result.stderr) == (2, True)
+
+
+def test_a_block_is_shown_in_a_run_with_more_faults_than_fit(tmp_path):
+    faults = [each for _ in range(25) for each in fell_back(trace=TRACE)]
+    path = saved(tmp_path, line([*faults, evaluation(BLOCKED, trace=TRACE, at=NOON + SECOND)]))
+    assert "violated: block" in runner.invoke(app, ["explain", TRACE, "--file", path]).stdout
 
 
 def test_fallbacks_as_json(tmp_path: Path) -> None:
@@ -103,10 +200,14 @@ def test_exactly_one_kind_of_source_is_needed(source: list[str]) -> None:
     assert "either --jaeger URL or --file FILE" in result.stderr
 
 
-@pytest.mark.parametrize("command", [["fallbacks"], ["explain", TRACE]], ids=lambda command: command[0])
+@pytest.mark.parametrize(
+    "command", [["fallbacks"], ["triage"], ["triage", "--runs"], ["explain", TRACE]], ids=" ".join
+)
 def test_text_from_a_trace_is_never_markup_or_an_escape(tmp_path: Path, command: list[str]) -> None:
     hostile = "[red]x[/] :bomb: \x1b[2J\x9b\r\n\u202e\ud800"
-    values = dict.fromkeys((names.VALIDATOR, names.ACTION, names.OUTCOME), hostile)
+    values = dict.fromkeys(
+        (names.VALIDATOR, names.ACTION, names.OUTCOME, names.THREAD, names.JOB_KEY), hostile
+    )
     spans = fell_back({**values, names.REJECTED_IDS: [hostile]}, name=hostile, trace=TRACE)
     source = ["--file", saved(tmp_path, line(spans, hostile))]
     shown = runner.invoke(app, command + source).stdout

@@ -5,11 +5,23 @@ import pytest
 
 from guardtrace.cli.oncall.causes import Cause
 from guardtrace.cli.oncall.diagnosis import notes
-from guardtrace.cli.oncall.explain import Explanation, explain_trace
+from guardtrace.cli.oncall.explain import Explanation, explain_runs, explain_trace
 from guardtrace.cli.oncall.spans import OncallError, parse_trace_id
 from guardtrace.errors import ErrorKind
 from guardtrace.telemetry import names
-from tests.oncall.traces import NOON, SECOND, RawSpan, evaluation, failed, fell_back, line, read
+from tests.oncall.traces import (
+    BLOCKED,
+    NOON,
+    OFF,
+    SECOND,
+    RawSpan,
+    evaluation,
+    failed,
+    fell_back,
+    line,
+    read,
+    span,
+)
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 
@@ -64,6 +76,17 @@ def test_every_kind_of_error_has_a_cause_of_its_own(kind: str) -> None:
         (fell_back(failed("bad_request")), [Cause.TEXT_REFUSED_TOO]),
         (fell_back(failed("timeout")), [Cause.FALLBACK_UNFINISHED, Cause.TIMEOUT]),
         (fell_back({names.ERROR_TYPE: "degraded"}), [Cause.ALL_FILES_REJECTED, Cause.DEGRADED]),
+        ([evaluation(OFF)], [Cause.GUARD_OFF]),
+        ([evaluation(BLOCKED)], [Cause.BLOCKED]),
+        ([evaluation(BLOCKED | {names.SUBJECT: "history"})], [Cause.HISTORY_WITHHELD]),
+        ([evaluation(BLOCKED | {names.MODE: "shadow"})], [Cause.SHADOW_VIOLATION]),
+        ([evaluation(BLOCKED | {names.ACTION: "mask"})], [Cause.REWRITTEN]),
+        ([evaluation(BLOCKED | {names.ACTION: "log"})], [Cause.VIOLATED]),
+        (fell_back(BLOCKED), [Cause.REJECTED_BESIDE_VIOLATION, Cause.BLOCKED]),
+        (
+            [evaluation(failed("timeout") | {names.ERROR_ALLOWED: True, names.MODE: "shadow"})],
+            [Cause.TIMEOUT],
+        ),
     ],
 )
 def test_causes_come_in_the_order_in_which_they_struck(spans: list[RawSpan], causes: list[Cause]) -> None:
@@ -80,6 +103,9 @@ def test_causes_come_in_the_order_in_which_they_struck(spans: list[RawSpan], cau
         ({names.APPLIES_TO_SOURCE: "unrecognized"}, "not understood"),
         ({names.OUTCOME: "skipped", names.SKIP_REASON: "evaluation_run"}, "evaluation runs"),
         ({names.OUTCOME: "cancelled"}, "cancelled"),
+        ({names.OUTCOME: "cancelled", names.SUBJECT: "window"}, "routine"),
+        ({names.OUTCOME: "skipped", names.SKIP_REASON: "sampled_out"}, "a sample of runs"),
+        ({names.REJECTED: 1, names.REUSED: 1}, "from earlier in the run"),
     ],
 )
 def test_a_surprise_that_is_no_fault_gets_a_note(values: dict[str, object], words: str) -> None:
@@ -91,6 +117,47 @@ def test_a_surprise_that_is_no_fault_gets_a_note(values: dict[str, object], word
 def test_a_violation_says_which_files_it_does_not_cover() -> None:
     (only,) = explained([evaluation({names.OUTCOME: "violated", names.UNANSWERED: 5})]).evaluations
     assert notes(only.span) == ["The request for 5 files failed. The violation stands regardless."]
+
+
+@pytest.mark.parametrize(
+    ("values", "seconds", "causes"),
+    [
+        ({names.REQUESTS: 1}, 5, []),
+        ({names.REQUESTS: 1}, 6, [Cause.SLOW_SERVICE]),
+        ({names.REQUESTS: 1, names.ACCEPTED: 2}, 15, []),
+        ({names.REQUESTS: 2, names.ACCEPTED: 7}, 16, [Cause.SLOW_FILES]),
+        ({names.REQUESTS: 1, names.ACCEPTED: 2, names.REUSED: 2}, 6, [Cause.SLOW_SERVICE]),
+        ({names.REQUESTS: 2}, 6, [Cause.SLOW_RETRIES]),
+        ({names.REQUESTS: 2, names.ACCEPTED: 5}, 16, [Cause.SLOW_RETRIES]),
+        ({names.REQUESTS: 0}, 6, [Cause.SLOW_CHECK]),
+        (
+            {names.REQUESTS: 2, names.REJECTED: 1, names.FALLBACK: "text_only"},
+            16,
+            [Cause.ALL_FILES_REJECTED, Cause.SLOW_FALLBACK],
+        ),
+        (failed("timeout"), 30, [Cause.TIMEOUT]),
+    ],
+)
+def test_slowness_has_a_cause(values, seconds, causes):
+    assert explained([evaluation(values, lasting=seconds * SECOND)]).causes == causes
+
+
+def test_time_outside_the_requests_is_not_blamed_on_the_service():
+    whole = evaluation({names.REQUESTS: 1}, lasting=9 * SECOND)
+    assert explained([whole, span(names.REQUEST_SPAN, {}, parent=whole)]).causes == [Cause.SLOW_WAITING]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["parents first", "children first"])
+def test_a_threads_runs_come_oldest_first_with_their_own_steps_only(order):
+    ours, theirs = {names.THREAD: "a"}, {names.THREAD: "b"}
+    spans = [
+        *fell_back(ours, trace=TRACE, at=NOON + SECOND),
+        *fell_back(theirs, trace=TRACE),
+        evaluation(ours),
+    ]
+    runs = explain_runs(read(line(spans[::order]))[0], lambda each: each.text(names.THREAD) == "a")
+    assert [[len(each.steps) for each in run.evaluations] for run in runs] == [[0], [3]]
+    assert [run.gaps for run in runs] == [[], []]
 
 
 def test_the_manual_lists_every_cause() -> None:

@@ -8,8 +8,9 @@ from guardtrace.cli.oncall.jaeger import Jaeger
 from guardtrace.cli.oncall.report import Report, build_report
 from guardtrace.cli.oncall.spans import OncallError
 from guardtrace.cli.window import Window
+from guardtrace.telemetry import names
 from tests.oncall.fake_jaeger import FakeJaeger, running_jaeger
-from tests.oncall.traces import NOON, SECOND, evaluation, fell_back, line, malformed
+from tests.oncall.traces import BLOCKED, NOON, SECOND, evaluation, failed, fell_back, line, malformed
 
 HOUR = Window(NOON, NOON + 3600 * SECOND)
 
@@ -62,6 +63,37 @@ def test_a_trace_with_many_fallbacks_does_not_hide_the_next(server: FakeJaeger) 
     server.add(long_run, fell_back(at=NOON + 9 * SECOND))
     found = search(server.url)
     assert (found.evaluations, found.gaps) == (5, [])
+
+
+def test_triage_finds_rare_errors_and_all_of_a_jump_beyond_its_sample(server):
+    runs = [{names.VERSION: "a"}] * 150 + [{names.VERSION: "b", **BLOCKED}] * 100
+    runs[70] = failed("timeout")
+    server.add(
+        *(
+            [evaluation(values, at=NOON + (9 + step) * SECOND)]
+            for step, values in reversed([*enumerate(runs)])
+        )
+    )
+    found = build_report(Jaeger(server.url, 1000), HOUR)
+    assert (found.sampled, found.gaps) == (True, [])
+    assert [(each.cause, len(each.moments)) for each in found.groups] == [
+        (Cause.RULE_CHANGED, 100),
+        (Cause.TIMEOUT, 1),
+    ]
+    assert found.groups[0].change.moment == NOON + 158 * SECOND
+
+
+def test_a_window_that_the_survey_holds_whole_is_no_sample(server):
+    server.add(*([evaluation(at=NOON + (9 + step) * SECOND)] for step in range(30)))
+    found = build_report(Jaeger(server.url, 1000), HOUR)
+    assert (found.sampled, found.services[0].evaluations) == (False, 30)
+
+
+def test_more_errors_than_the_limit_make_triage_incomplete_and_not_fallbacks(server):
+    server.add(*([evaluation(failed("timeout"), at=NOON + (9 + step) * SECOND)] for step in range(30)))
+    assert "with guardrail.outcome=error" in build_report(Jaeger(server.url, 8), HOUR).gaps[0]
+    found = search(server.url, limit=8)
+    assert (found.gaps, found.other_kinds) == ([], [Kind.ERRORS])
 
 
 def test_a_jaeger_without_any_trace_is_not_taken_for_a_clean_one(server: FakeJaeger) -> None:

@@ -38,3 +38,13 @@ def test_anything_else_is_refused_with_examples(text: str) -> None:
 def test_an_empty_window_is_refused(since: str, until: str | None) -> None:
     with pytest.raises(OncallError, match="is not before"):
         Window.parse(since, until)
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [("00:05", "2026-01-02T00:05"), ("23:50", "2026-01-01T23:50"), ("00:30+01:00", "2026-01-01T23:30")],
+)
+def test_a_time_of_day_typed_just_after_midnight_is_the_last_such_time(monkeypatch, typed, expected):
+    now = Window.parse(None, "2026-01-02T00:10").until
+    monkeypatch.setattr("time.time_ns", lambda: now)
+    assert Window.parse(typed, None) == Window.parse(expected, None)

@@ -15,6 +15,8 @@ SECOND = 10**9
 NOON = 1_767_268_800 * SECOND
 """2026-01-01 12:00 UTC."""
 FILE_ID = str(uuid.UUID(int=7))
+BLOCKED = {names.OUTCOME: "violated", names.ACTION: "block"}
+OFF = {names.OUTCOME: "skipped", names.SKIP_REASON: "off", names.MODE: "off"}
 
 RawSpan = dict[str, Any]
 _ids = count(0xA1)
@@ -36,10 +38,16 @@ def span(
 
 
 def evaluation(
-    values: Mapping[str, object] = {}, *, name: str = "HR", trace: str = "", at: int = NOON
+    values: Mapping[str, object] = {},
+    *,
+    name: str = "HR",
+    trace: str = "",
+    at: int = NOON,
+    lasting: int = SECOND,
 ) -> RawSpan:
     defaults = {names.NAME: name, names.OUTCOME: "passed", names.FALLBACK: "none"}
-    return span(f"apply_guardrail {name}", {**defaults, **values}, trace=trace, at=at)
+    whole = span(f"apply_guardrail {name}", {**defaults, **values}, trace=trace, at=at)
+    return whole | {"startTimeUnixNano": str(at - lasting)}
 
 
 def fell_back(
