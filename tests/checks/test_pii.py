@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardtrace import Finding, PIIDetectionEntity, harmful_content, pii
+from guardtrace import Finding, GuardrailClient, GuardrailError, PIIDetectionEntity, harmful_content, pii
 from guardtrace._local.pii import DETECTORS, find_entities
 
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
@@ -32,6 +32,8 @@ PII = {
         "+1 555 123 4567",
         "+12125550123",
         "06 12 34 56 78",
+        "8 (905) 595-66-77",
+        "13812345678",
         "+971 50 123 4567".translate(ARABIC),
     ],
     "CreditCardNumber": [
@@ -62,7 +64,7 @@ LOOK_ALIKES = [
     *["4111 1111 1111 1112", "0000 0000 0000 0000", "0.4111111111111111", "GB82WEST12345698765433"],
     *["000-90-4399", "1536-90-4399", "536904399", "111000026", "999.0.2.1", "1.2.3.4.5", "version 1.2.3.4"],
     *["12:30:45", "std::abs", "x[1::2]", "00:1a:2b:3c:4d:5e", "notes.txt", "main.py", "java.net.URL"],
-    "https:// is a scheme",
+    *["https:// is a scheme", "12 2019-2024"],
 ]
 VALUES = [(entity, value) for entity, values in PII.items() for value in values]
 
@@ -107,6 +109,11 @@ def test_a_look_alike_is_not_found(value):
 @pytest.mark.parametrize(
     ("text", "values"),
     [
+        ("Caller id: 212-555-0123", ["212-555-0123"]),
+        ("order 4111111111111111", ["4111111111111111"]),
+        ("SSN-536-90-4399, Visa4111111111111111", ["536-90-4399", "4111111111111111"]),
+        ("homePhone: 5551234567", ["5551234567"]),
+        ("in 2019 020 7946 0958", ["020 7946 0958"]),
         ("SSN: 536904399", ["536904399"]),
         ("Call me at 612 34 56 78.", ["612 34 56 78"]),
         ("手机号是13812345678。", ["13812345678"]),
@@ -148,6 +155,11 @@ async def test_the_check_has_findings_and_asks_no_service(evaluate, service, pad
     assert (verdict.findings, verdict.reason) == ((Finding("Email", 7, 22),), "Found Email.")
     assert await evaluate(check, "Hello")
     assert service.requests == []
+
+
+async def test_a_long_search_meets_the_deadline():
+    with pytest.raises(GuardrailError, match="timeout"):
+        await GuardrailClient(timeout=1e-6).evaluate(pii("PhoneNumber", local=True), "1 " * 50_000)
 
 
 async def test_the_services_check_locates_the_entities_that_the_detectors_know(client):

@@ -10,7 +10,7 @@ _UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\
 _MARKS: Final = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
 """Accents and Indic vowel signs, which are not word characters to `re`."""
 _LETTER: Final = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
-_LABEL: Final = rf"(?:{_LETTER}|-){{1,63}}+"
+_LABEL: Final = rf"(?:{_LETTER}|[_-]){{1,63}}+"
 
 _UNSPACED_ENDINGS: Final = "中国|中國|公司|网络|广告|香港|台灣|台湾|みんな|コム|한국|ไทย"
 _MAIL_DOMAIN: Final = re.compile(
@@ -18,7 +18,7 @@ _MAIL_DOMAIN: Final = re.compile(
     rf"|[{_UNSPACED}]{{1,63}}+\.(?:{_UNSPACED_ENDINGS}|[a-z]{{2,24}})|\[[\d.]{{7,15}}\])"
 )
 _MAILBOX_BACKWARDS: Final = re.compile(
-    rf"(?:{_LETTER}|[_%+-]|\.(?!\.)|['\u2019](?={_LETTER}))++|[{_UNSPACED}]++|\"[\w .]{{1,62}}\""
+    rf"(?:{_LETTER}|[_%+&-]|\.(?!\.)|['\u2019](?={_LETTER}))++|[{_UNSPACED}]++|\"[\w .]{{1,62}}\""
 )
 _FILE_ENDINGS: Final = frozenset(
     [
@@ -42,20 +42,19 @@ _FILE_ENDINGS: Final = frozenset(
 _MAX_MAILBOX: Final = 256
 
 _URL_START: Final = re.compile(r"(?:[hH][tT][tT][pP][sS]?|[sS]?[fF][tT][pP][sS]?)://(?=[\w\[])|(?i:www)\.")
-_URL_CHARACTERS: Final = (
-    r"[^\s<>\"`\\|^{}\x00-\x1f\u2014\u2018-\u201f\u2026\u00ab\u00bb\u3001-\u303f\uff00-\uff65]"
-)
+_NOT_IN_URL: Final = r"\s<>\"`\\|^{}\x00-\x1f\u2014\u2018-\u201f\u2026\u00ab\u00bb\u3001-\u303f\uff00-\uff65"
+_PATH: Final = rf"(?:[^][(){_NOT_IN_URL}{_UNSPACED}]|(?<=[/=#_(-])[{_UNSPACED}]++)"
 _HOST: Final = re.compile(
     rf"(?:[\w.%:+-]{{1,256}}@)?(?:\[[0-9a-fA-F:.]{{2,45}}\]|(?:{_LETTER}|[._-]|[{_UNSPACED}]{{1,63}}+(?=\.\w)"
     rf"|(?<=\.)(?:{_UNSPACED_ENDINGS}))++)"
 )
-_AFTER_HOST: Final = re.compile(
-    rf"(?::\d{{1,5}})?(?:[/?#](?:(?![{_UNSPACED}]){_URL_CHARACTERS}|(?<=[/=#_-])[{_UNSPACED}]++)*+)?"
-)
+# Brackets count only in pairs: a lone one was opened before the URL.
+_AFTER_HOST: Final = re.compile(rf"(?::\d{{1,5}})?(?:[/?#](?:{_PATH}|\({_PATH}*+\)|\[{_PATH}*+\])*+)?")
 # Without a scheme, only endings that are seldom a file's extension or an attribute's name.
 _BARE_ENDING: Final = re.compile(
-    r"\.(?:(?:com|org|net|edu|gov|co|ac)\.[a-z]{2}|com|org|net|edu|gov|biz|eu|uk|de|fr|nl|ch|dk|fi|se|cz|ru|ua"
-    r"|jp|cn|kr|tw|br|mx|au|nz|ca|(?:[a-z]{2}|info|app|dev|xyz)(?=/\w))(?![A-Za-z0-9_(@-]|\.[A-Za-z0-9])"
+    r"\.(?:(?:com|org|net|edu|gov|co|ac|or|go|ne|in)\.[a-z]{2}|COM|com|org|net|edu|gov|biz|eu|uk|de|fr|nl"
+    r"|ch|dk|fi|se|cz|sk|hu|gr|ro|es|pt|ie|ru|ua|jp|cn|kr|tw|vn|br|mx|au|nz|za|ca"
+    r"|(?:[a-z]{2}|info|app|dev|xyz)(?=/\w))(?![A-Za-z0-9_(@-]|\.[A-Za-z0-9])"
 )
 _HOST_BACKWARDS: Final = re.compile(rf"(?:{_LABEL}\.(?={_LETTER}))*+{_LABEL}(?![@_\\])")
 _MAX_HOST: Final = 253
@@ -104,15 +103,9 @@ def urls(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _end_of_url(text: str, start: int, end_of_host: int) -> int:
-    """Leave out the sentence's punctuation, and a bracket or quote that was opened before the URL."""
+    """Leave out the sentence's punctuation."""
     rest = _AFTER_HOST.match(text, end_of_host)
     end = rest.end() if rest else end_of_host
-    depth = 0
-    for bracket in re.finditer(r"[][()]", text[start:end]):
-        depth += 1 if bracket[0] in "([" else -1
-        if depth < 0:
-            end = start + bracket.start()
-            break
     return start + len(text[start:end].rstrip(".,;:!?'*\u060c\u061f\u0964"))
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 _WORDS: Final = {
-    "phone": r"(?:tele|cell|mobile)?phone|t[eé]l(?:[eé](?:fon[oe]?|phone|foon))?|mobile?|cell|call|dial|fax"
+    "phone": r"[a-z]{0,8}phone|t[eé]l(?:[eé](?:fon[oe]?|phone|foon))?|mobile?|cell|call|dial|fax"
     r"|whatsapp|sms|handy|m[oó]vil|celular|portable|тел(?:ефон\w?)?|τηλ(?:έφωνο)?|هاتف\w?|تلفن|טלפון"
     r"|फ़?ोन|मोबाइल|电话|電話|手机|手機|携帯|전화|휴대폰|โทร",
     "card": r"card|cc|visa|mastercard|maestro|amex|(?:kredit)?karte|carte|tarjeta"
@@ -22,9 +22,12 @@ _CUE: Final = re.compile(
     + rf"){_FILLER}{{0,3}}[\W_]{{0,6}}\Z"
 )
 _REACH: Final = 40
+_TO_LAST_DIGIT: Final = re.compile(r"(?s).*\d")
 
 
 def cue_before(text: str, start: int) -> str | None:
     """What the text calls the number at `start`: one of the keys of `_WORDS`, or None."""
-    found = _CUE.search(text[max(0, start - _REACH) : start].lower())
+    reach = max(0, start - _REACH)
+    other_number = _TO_LAST_DIGIT.match(text, reach, start)
+    found = _CUE.search(text[other_number.end() if other_number else reach : start].lower())
     return found.lastgroup if found else None

@@ -41,7 +41,7 @@ _CUT_OFF: Final = frozenset(
     ]
 )
 _SEVERITY_KEY: Final = re.compile(r'"severity"\s*:')
-_LAYOUT: Final = re.compile(r"\\+[nrt]?|\s")
+_LAYOUT: Final = re.compile(r"\\+[nrt]?|[^\w\\]+")
 
 
 class BadAnswer(Exception):
@@ -75,10 +75,10 @@ class Rubric:
         """The model's reason if the content breaks the rule. Raises `BadAnswer`."""
         if any(str(reason).lower() in _CUT_OFF for reason in stop_reasons):
             raise BadAnswer("the judge's answer was cut off")
-        written, severity, reason = _parse(answer)
+        severity, reason = _parse(answer)
         if severity > 0 and severity >= self.threshold:
             return f"severity {severity}: {reason}"
-        if isinstance(content, str) and _LAYOUT.sub("", written) in _LAYOUT.sub("", content):
+        if isinstance(content, str) and _holds_verdict(content, severity, reason):
             raise BadAnswer("the judge repeated a verdict that stands in the content")
         return None
 
@@ -95,14 +95,22 @@ def _media_block(media: Media) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _parse(answer: str) -> tuple[str, int, str]:
+def _holds_verdict(content: str, severity: int, reason: str) -> bool:
+    """Whether both parts of the answer stand in the content, in any order, letter case or punctuation."""
+    if "severity" not in content.lower():
+        return False
+    words, said = (_LAYOUT.sub("", each).casefold() for each in (content, reason))
+    return f"severity{severity}" in words and f"reason{said}" in words
+
+
+def _parse(answer: str) -> tuple[int, str]:
     """The answer must start with the verdict, and hold no second one: either could be a quotation."""
     answer = answer.strip()
     if answer.startswith("<think>"):
         answer = answer.partition("</think>")[2].strip()
     answer = answer.lstrip("`").removeprefix("json").lstrip()
     try:
-        verdict, end = json.JSONDecoder().raw_decode(answer)
+        verdict, _ = json.JSONDecoder().raw_decode(answer)
         severity, reason = verdict["severity"], verdict["reason"]
     except (LookupError, RecursionError, TypeError, ValueError):
         raise BadAnswer("the judge's answer is not the JSON that was asked for") from None
@@ -110,4 +118,4 @@ def _parse(answer: str) -> tuple[str, int, str]:
         raise BadAnswer("the judge's answer has more than one severity")
     if type(severity) is not int or severity not in SEVERITIES:
         raise BadAnswer("the judge's severity is not a whole number from 0 to 6")
-    return answer[:end], severity, str(reason)
+    return severity, str(reason)

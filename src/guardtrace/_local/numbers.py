@@ -24,11 +24,14 @@ _CARD: Final = re.compile(
     START + r"(?:\d{12,19}|\d{4}(?P<gap> ?- ?|[.\n]| {1,2})(?:\d{6}(?P=gap)\d{4,5}"
     r"|\d{4}[ \n.-]{1,3}\d{4}(?:[ \n.-]{1,3}\d{4}(?:(?P=gap)\d{3})?|(?P=gap)\d{1,3})?))" + END
 )
-_ANY_GROUPS: Final = re.compile(START + r"\d(?:[ -]?\d){11,18}" + END)
-_ISSUED: Final = re.compile(r"(?:2[2-7]\d{14}|(?:1800|2131)\d{11}|3\d{13,18}|4\d{12}|[4-6]\d{14,18})")
+_ANY_GROUPS: Final = re.compile(r"\d(?:[ -]?\d){11,18}" + END)
+_ISSUED: Final = re.compile(
+    r"2[2-7]\d{14}|(?:1800|2131)\d{11}|3\d{13,18}|4\d{12}|[4-6]\d{14,18}"
+    r"|(?:5018|5020|5038|5893|6304|6390|6759|676[1-3])\d{8,10}"  # Maestro's short numbers.
+)
 _IBAN: Final = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2} ?\d\d(?:[ \n-]?[A-Za-z0-9]){11,30}(?![A-Za-z0-9])")
 _IBAN_START: Final = re.compile(r"\d(?:(?<=[A-Za-z]{2}\d)|(?<=[A-Za-z]{2} \d))\d")
-_TAX_ID: Final = re.compile(ALONE_START + r"\d{3}(?P<gap>[ .-]?)\d\d(?P=gap)\d{4}" + ALONE_END)
+_TAX_ID: Final = re.compile(START + r"(?<!\d-)\d{3}(?P<gap>[ .-]?)\d\d(?P=gap)\d{4}" + ALONE_END)
 _ROUTING: Final = re.compile(
     ALONE_START + r"(?:0\d|1[0-2]|2[1-9]|3[0-2]|6[1-9]|7[0-2]|80)\d\d(-?)\d{4}\1\d" + ALONE_END
 )
@@ -61,7 +64,8 @@ def cards(text: str) -> Iterator[tuple[int, int]]:
     end = 0
     for match in candidates(_CARD, text):
         span = longest_valid(match, _is_issued_card) if match.start() >= end else None
-        if span and (match["gap"] or cue_before(text, match.start()) != "other"):
+        is_usual = match["gap"] or len(match[0]) in (15, 16)  # One long id in ten has a valid checksum.
+        if span and (is_usual or cue_before(text, match.start()) != "other"):
             yield span
             end = span[1]
     for run in _RUN.finditer(text):

@@ -9,7 +9,7 @@ import phonenumbers
 from guardtrace._local.cues import cue_before
 from guardtrace._local.numbers import ALONE_START, candidates, digits_of, longest_valid
 
-_REGIONS: Final = ("GB", "DE", "FR", "IN", "JP", "AU", "NL", "IL", "KR", "ZA")
+_REGIONS: Final = ("GB", "DE", "FR", "IN", "JP", "AU", "NL", "IL", "KR", "TH", "ZA")
 """Where a number that starts with a 0 and has no country code is looked up."""
 
 _CANDIDATE: Final = re.compile(
@@ -20,14 +20,18 @@ _EXTENSION: Final = re.compile(r"(?i),? ?(?:x|ext\.?|extension) ?\d{1,6}(?!\d)")
 _RUNS_ON: Final = re.compile(r"[A-Za-z0-9]|[.:-]\d|-[A-Z]")
 _UNMISTAKABLE: Final = re.compile(
     r"(?:(?:00)?1[ .-]?)?(?:\([2-9]\d\d\)[ -]?\d{3}[ .-]?|[2-9]\d\d(?P<gap>[.-])\d{3}(?P=gap))\d{4}"
-    r"|\(\d{2,3}\) ?\d{4,5}[ -]\d{4}"
+    r"|(?:\(\d{2,3}\) ?|\d\d[ -](?!(?:19|20)\d\d-))\d{4,5}-\d{4}"
+    r"|\(\d{2,3}\) ?\d{4,5} \d{4}"  # Brazil, Australia.
+    r"|8 ?\(\d{3}\) ?\d{3}[ -]?\d\d[ -]?\d\d|8[ -]\d{3}[ -]\d{3}[ -]\d\d[ -]\d\d"  # Russia.
 )
 _NORTH_AMERICAN: Final = re.compile(r"(?:1[ .-]?)?[2-9]\d\d[ ./-]?[2-9]\d\d[ .-]?\d{4}")
-_NATIONAL: Final = re.compile(r"\(?0[1-9]")
+_NATIONAL: Final = re.compile(r"\(?0(?:[1-9]|-\d{4}-\d{4}\Z| \d{3} \d{3} \d{3}\Z)")
+_MOBILE: Final = re.compile(r"(?P<CN>1[3-9]\d([ -]?)\d{4}\2\d{4})|(?P<IN>[6-9]\d{4}[ -]\d{5})")
 _SOMETHING_ELSE: Final = re.compile(
     r"(?:\d\d?([./-])\d\d?\1(?:19|20)\d\d|(?:19|20)\d\d([./-])\d\d?\2\d\d?)(?: .*)?"  # A date.
     r"|\d{1,3}(?:\.\d{1,3}){3}|\d+\.\d\d?|\d{3}([ .-])\d\d\3\d{4}|\d{5}-\d{4}"  # IP, price, SSN, ZIP.
 )
+_PUNCTUATED: Final = re.compile(r"\(0\d{1,4}\) ?\d{3}|0\d{1,4}[/-]\d{3}|0\d\d \d{4} \d{4}|0\d{4} \d{6}")
 _DECIMAL: Final = re.compile(r"\+\d+\.\d{1,9}")
 
 
@@ -41,24 +45,28 @@ def phone_numbers(text: str) -> Iterator[tuple[int, int]]:
             yield start + (text[start] == "(" and _is_unclosed(text[start:end])), end
 
 
+def _stands_out(candidate: str) -> bool:
+    return bool(_UNMISTAKABLE.match(candidate) or _PUNCTUATED.match(candidate))
+
+
 def _is_unclosed(number: str) -> bool:
     return number.count("(") > number.count(")")
 
 
 def _phone_number(text: str, match: re.Match[str]) -> tuple[int, int] | None:
     start = match.start()
-    if len(digits_of(match[0])) < 7:
+    # Among other numbers, as in a table or a card number, only a form that stands out counts.
+    amid_numbers = "+" not in match[0] and text[max(0, start - 2) : start].strip(" ()").isdigit()
+    if len(digits_of(match[0])) < 7 or (amid_numbers and not _stands_out(match[0])):
         return None
     cue = cue_before(text, start)
-    # Among other numbers, as in a table or a card number, only a form that stands out counts.
-    amid_numbers = match[0][0].isdigit() and text[max(0, start - 2) : start].strip(" )").isdigit()
 
     def ends_here(number: str) -> bool:
         end = start + len(number)
         return not _RUNS_ON.match(text, end) or bool(_EXTENSION.match(text, end))
 
     def is_valid(number: str) -> bool:
-        return ends_here(number) and _is_valid(number, cue, amid_numbers, whole=number == match[0])
+        return ends_here(number) and _is_valid(number, cue, whole=number == match[0])
 
     def is_plausible(number: str) -> bool:
         return ends_here(number) and _is_plausible(number, cue)
@@ -66,23 +74,25 @@ def _phone_number(text: str, match: re.Match[str]) -> tuple[int, int] | None:
     return longest_valid(match, is_valid) or longest_valid(match, is_plausible)
 
 
-def _is_valid(number: str, cue: str | None, amid_numbers: bool, whole: bool) -> bool:
+def _is_valid(number: str, cue: str | None, whole: bool) -> bool:
     digits = digits_of(number)
     if not 8 <= len(digits) <= 17:
         return False
     if "+" in number:
         return not _DECIMAL.fullmatch(number) and _is_assigned(number, None)
     if cue not in (None, "phone"):
-        return False
+        return bool(_UNMISTAKABLE.fullmatch(number)) and _is_assigned(digits, "US")
     if _UNMISTAKABLE.fullmatch(number):
         return True
-    if amid_numbers or _SOMETHING_ELSE.fullmatch(number):
+    if _SOMETHING_ELSE.fullmatch(number):
         return False
-    if _NORTH_AMERICAN.fullmatch(number):
-        return _is_assigned(digits, "US")
+    if _NORTH_AMERICAN.fullmatch(number) and _is_assigned(digits, "US"):
+        return True
+    if mobile := _MOBILE.fullmatch(number):
+        return _is_assigned(digits, mobile.lastgroup)
     if digits.startswith("00"):
         return len(digits) > 11 and _is_assigned("+" + number.lstrip("(")[2:], None)
-    if _NATIONAL.match(number) and (10 if number == digits or not whole else 9) <= len(digits) <= 12:
+    if _NATIONAL.match(number) and (9 if whole and number != digits else 10) <= len(digits) <= 12:
         return any(_is_assigned(digits, region) for region in _REGIONS)
     return False
 

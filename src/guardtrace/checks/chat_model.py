@@ -8,7 +8,7 @@ from typing import Any, Final, Protocol
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
-from guardtrace._core.driver import AWAITING, BLOCKING, _background
+from guardtrace._core.driver import AWAITING, BLOCKING, background_loop
 from guardtrace.errors import ErrorKind, GuardrailError
 
 _KINDS_BY_CLASS: Final[dict[str, ErrorKind]] = {
@@ -22,12 +22,14 @@ _KINDS_BY_CLASS: Final[dict[str, ErrorKind]] = {
     "ModelConnectionError": "unreachable",
     "ModelRefusalError": "bad_response",
     "IncompleteStreamError": "bad_response",
+    "LengthFinishReasonError": "bad_response",
+    "ContentFilterFinishReasonError": "bad_response",
     "TimeoutError": "timeout",
     "TimeoutException": "timeout",
     "ConnectionError": "unreachable",
     "NetworkError": "unreachable",
 }
-"""LangChain's standard errors, then those of Python and httpx."""
+"""LangChain's standard errors, then those of OpenAI's client, Python and httpx."""
 _KINDS_BY_STATUS: Final[dict[object, ErrorKind]] = {
     400: "bad_request",
     401: "unauthorized",
@@ -84,7 +86,7 @@ def _may_use_async_client() -> bool:
     So only the application's first loop awaits the model. Every other caller uses its sync client.
     """
     loop = asyncio.get_running_loop()
-    return loop is not _background.loop() and _first_loop.setdefault(None, weakref.ref(loop))() is loop
+    return loop is not background_loop() and _first_loop.setdefault(None, weakref.ref(loop))() is loop
 
 
 def _kind_of(error: Exception, messages: list[dict[str, Any]]) -> ErrorKind:

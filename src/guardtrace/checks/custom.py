@@ -1,6 +1,5 @@
 """A check made of any function of the text."""
 
-import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
@@ -8,9 +7,10 @@ from guardtrace._core.check import Check, Decision
 from guardtrace._core.driver import Awaiting, Blocking
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._local import functions
-from guardtrace._local.functions import Outcome, TextFunction
+from guardtrace._local.functions import TextFunction
+from guardtrace.checks.deadline import within
 from guardtrace.checks.fingerprint import fingerprint
-from guardtrace.errors import ConfigError, GuardrailError
+from guardtrace.errors import ConfigError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +25,9 @@ class CustomCheck(Check):
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
         text, seconds = await evaluation.text(io), evaluation.seconds
         if not isinstance(io, Blocking):
-            outcome = await _within(seconds, functions.call_async(self.function, text))
+            outcome = await within(seconds, functions.call_async(self.function, text))
         elif isinstance(result := functions.call(self.function, text), Awaitable):
-            outcome = await io.run_user_coroutine(_within(seconds, functions.finish(result, text)))
+            outcome = await io.run_user_coroutine(within(seconds, functions.finish(result, text)))
         else:
             outcome = result
         if not outcome:
@@ -52,11 +52,3 @@ def custom_check(
     if not functions.takes_text(function):
         raise ConfigError(f"guardrail {name!r}: custom_check needs a function of one parameter, the text")
     return CustomCheck(name=name, validator="custom", description=description or "", function=function)
-
-
-async def _within(seconds: float, work: Awaitable[Outcome]) -> Outcome:
-    try:
-        async with asyncio.timeout(seconds):
-            return await work
-    except TimeoutError:
-        raise GuardrailError("timeout", f"no verdict within {seconds:g} s") from None

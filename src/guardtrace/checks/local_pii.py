@@ -1,5 +1,6 @@
 """Finds personal data by pattern and checksum, without a request."""
 
+import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import ClassVar, Final
 from guardtrace._core.check import Check, Decision
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
-from guardtrace._core.files import Inline
+from guardtrace._core.files import Files, Inline
 from guardtrace._core.words import spelled
 from guardtrace._local.functions import labels
+from guardtrace.checks.deadline import within
 from guardtrace.checks.local_files import local_files, read_file
 from guardtrace.verdict import FileStatus, Finding
 
@@ -34,18 +36,19 @@ class LocalPiiCheck(Check):
         return [_REVISION, sorted(self.entities), self.applies_to]
 
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
-        text, files = await evaluation.text(io), evaluation.files
-        in_files: list[Finding] = []
-        for key, file in local_files(files).items():
-            files.answers[key], found = await io.offload(self._search_file, file)
-            in_files += found
+        text = await evaluation.text(io)
         if self.applies_to == "files":
             text = ""
-        findings = self._find(text) if len(text) <= _QUICK_CHARACTERS else await io.offload(self._find, text)
-        if not findings and not in_files:
-            return Decision(True)
-        # A mask cannot reach into a file, so it gets no findings with which to let one through.
-        return Decision(False, f"Found {labels([*findings, *in_files])}.", () if in_files else findings)
+        if len(text) <= _QUICK_CHARACTERS and not evaluation.files.answers:
+            return _decision(self._find(text), [])
+        return await io.run(within(evaluation.seconds, self._search(text, evaluation.files)))
+
+    async def _search(self, text: str, files: Files) -> Decision:
+        in_files: list[Finding] = []
+        for key, file in local_files(files).items():
+            files.answers[key], found = await asyncio.to_thread(self._search_file, file)
+            in_files += found
+        return _decision(await asyncio.to_thread(self._find, text), in_files)
 
     def _search_file(self, file: Inline | Path) -> tuple[FileStatus, tuple[Finding, ...]]:
         document = read_file(file)
@@ -57,6 +60,13 @@ class LocalPiiCheck(Check):
         from guardtrace._local.pii import find_entities
 
         return find_entities(text, self.entities)
+
+
+def _decision(in_text: tuple[Finding, ...], in_files: list[Finding]) -> Decision:
+    if not in_text and not in_files:
+        return Decision(True)
+    # A mask cannot reach into a file, so it gets no findings with which to let one through.
+    return Decision(False, f"Found {labels([*in_text, *in_files])}.", () if in_files else in_text)
 
 
 def known_entities() -> tuple[str, ...]:

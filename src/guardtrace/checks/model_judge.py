@@ -12,6 +12,7 @@ from guardtrace._core.files import Inline
 from guardtrace._local.documents import PDF, Media
 from guardtrace._local.judging import SEVERITIES, BadAnswer, Rubric
 from guardtrace.checks.chat_model import ChatModel, ask
+from guardtrace.checks.deadline import within
 from guardtrace.checks.local_files import local_files, read_file
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.verdict import FileStatus
@@ -70,20 +71,22 @@ class _Inquiry:
         self._errors: list[GuardrailError] = []
 
     async def decide(self, text: str) -> Decision:
-        files, seconds = local_files(self._evaluation.files), self._evaluation.seconds
         try:
-            async with asyncio.timeout(seconds), asyncio.TaskGroup() as group:
-                if self._check.applies_to != "files" and text.strip():
-                    group.create_task(self._judge(text, is_file=False))
-                for key, file in files.items():
-                    group.create_task(self._judge_file(key, file))
-        except TimeoutError:
-            self._errors.append(GuardrailError("timeout", f"no verdict within {seconds:g} s"))
+            await within(self._evaluation.seconds, self._judge_all(text, local_files(self._evaluation.files)))
+        except GuardrailError as error:
+            self._errors.append(error)
         if self._violations:
             return Decision(False, "\n".join(dict.fromkeys(self._violations)))
         if self._errors:
             raise self._errors[0]
         return Decision(True)
+
+    async def _judge_all(self, text: str, files: dict[str, Inline | Path]) -> None:
+        async with asyncio.TaskGroup() as group:
+            if self._check.applies_to != "files" and text.strip():
+                group.create_task(self._judge(text, is_file=False))
+            for key, file in files.items():
+                group.create_task(self._judge_file(key, file))
 
     async def _judge_file(self, key: str, file: Inline | Path) -> None:
         async with self._slots:

@@ -1,0 +1,1 @@
+"""Local PII beside Presidio's pattern recognizers, on generated text."""
