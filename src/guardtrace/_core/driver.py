@@ -23,8 +23,8 @@ Pending: TypeAlias = asyncio.Future[T] | concurrent.futures.Future[T]
 class Awaiting:
     """How the core waits on behalf of an async caller."""
 
-    async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return await work
+    def run(self, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        return work
 
     async def run_user_coroutine(self, work: Coroutine[Any, Any, T]) -> T:
         """Run an async rule or action, which may block or call back into us."""
