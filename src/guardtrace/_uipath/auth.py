@@ -6,6 +6,7 @@ URL and loads certificates on the event loop.
 
 import asyncio
 import concurrent.futures
+import contextlib
 import os
 import threading
 import time
@@ -106,9 +107,8 @@ class _Fetched:
         if fetch is None:
             is_brief = self._failure.transient and pause <= _FIRST_PAUSE_SECONDS
             return replace(self._failure, transient=is_brief, retry_after=pause)
-        waiting = asyncio.wrap_future(fetch)
-        await asyncio.wait([waiting], timeout=patience)  # A caller that leaves does not cancel the fetch.
-        return waiting.result() if waiting.done() and not waiting.cancelled() else _NO_ANSWER
+        await _watch(fetch, patience)
+        return fetch.result() if fetch.done() and not fetch.cancelled() else _NO_ANSWER
 
     def accepted(self, token: str) -> None:
         if token == self._token:
@@ -183,3 +183,16 @@ class _Fetched:
             return TokenData.model_validate(response.fields())
         except ValidationError:
             return Failure("bad_response", "the identity server's reply holds no token", transient=True)
+
+
+async def _watch(fetch: concurrent.futures.Future[str | Failure], seconds: float | None) -> None:
+    """Wait for the fetch, which outlives a caller that gives up, and perhaps that caller's loop."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(done.set)
+
+    fetch.add_done_callback(wake)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(done.wait(), seconds)

@@ -1,6 +1,5 @@
 """Checks the OTLP endpoints by sending each an empty export."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing
@@ -30,7 +29,6 @@ def check_telemetry() -> Iterator[Finding]:
         fix = "Set OTEL_EXPORTER_OTLP_ENDPOINT to your Collector, such as http://localhost:4318."
         yield Finding("otlp", "warning", "No endpoint is set, so none was tried.", fix)
         return
-    logging.getLogger("opentelemetry").addHandler(logging.NullHandler())  # It would quote a malformed header.
     for signal, endpoint in endpoints.items():
         yield _check_export(signal, endpoint)
 
