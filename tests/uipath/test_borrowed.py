@@ -79,14 +79,16 @@ async def test_httpx_logs_none_of_our_requests_and_all_of_its_owners(service, ca
 
 
 @pytest.mark.parametrize("order", ["async sync async sync", "sync async async", "async async async"])
-def test_sync_calls_and_one_loop_after_another_cost_one_request_each(service, evaluations, order):
+@pytest.mark.parametrize("library", ["asyncio", "uvloop"])
+def test_sync_calls_and_one_loop_after_another_cost_one_request_each(service, evaluations, order, library):
+    run = pytest.importorskip(library).run
     client = GuardrailClient(http_client=httpx.AsyncClient(), tracer_provider=evaluations.tracer_provider)
 
     async def several():
         return all(await asyncio.gather(*(client.evaluate(judge(), "hi") for _ in range(8))))
 
     for kind in order.split():
-        assert asyncio.run(several()) if kind == "async" else client.evaluate_sync(judge(), "hi")
+        assert run(several()) if kind == "async" else client.evaluate_sync(judge(), "hi")
     assert len(service.requests) == len(evaluations)
     assert {each["guardrail.requests"] for each in evaluations} == {1}
 

@@ -63,8 +63,9 @@ class _Home:
     def _retire(self, stream: Any) -> None:
         """httpx sends nothing on a connection that has ended. On this one it could send, but never read."""
         self.stranded += 1
-        with contextlib.suppress(OSError, AttributeError):
-            stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        # It may be closed already. uvloop allows `shutdown` only on a duplicate.
+        with contextlib.suppress(Exception), stream.get_extra_info("socket").dup() as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
 
 _homes: Final[weakref.WeakKeyDictionary[httpx.AsyncClient, _Home]] = weakref.WeakKeyDictionary()
@@ -90,8 +91,9 @@ class Borrowed:
     async def send(
         self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
     ) -> Response | Failure:
+        loop = self.lasting_loop()
         sending = self._send(method, str(url), body, headers)
-        if (loop := self.lasting_loop()) is asyncio.get_running_loop():
+        if loop is asyncio.get_running_loop():
             return await sending
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(sending, loop))
 
