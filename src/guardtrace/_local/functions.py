@@ -32,14 +32,14 @@ def call(function: TextFunction, text: str) -> Outcome | Awaitable[Result]:
         result = function(text)
         return result if inspect.isawaitable(result) else _read(result, len(text))
     except Exception as error:
-        raise _failure(error) from None
+        raise failure_of(error) from None
 
 
 async def finish(pending: Awaitable[Result], text: str) -> Outcome:
     try:
         return _read(await pending, len(text))
     except Exception as error:
-        raise _failure(error) from None
+        raise failure_of(error) from None
 
 
 async def call_async(function: TextFunction, text: str) -> Outcome:
@@ -66,7 +66,8 @@ class _BadResult(Exception):
     """The function returned something that is no verdict."""
 
 
-def _failure(error: Exception) -> Exception:
+def failure_of(error: Exception) -> Exception:
+    """What to raise for an exception that was just caught from a user's function."""
     if is_graph_signal(error):
         return error
     problem = str(error) if isinstance(error, _BadResult) else f"raised {describe_error(error)}"

@@ -20,6 +20,7 @@ from guardtrace.checks import local_pii
 from guardtrace.checks.chat_model import ChatModel
 from guardtrace.checks.local_pii import LocalPiiCheck
 from guardtrace.checks.model_judge import model_judge
+from guardtrace.checks.uipath_custom import uipath_custom
 from guardtrace.errors import ConfigError
 from guardtrace.telemetry.facts import AppliesTo
 from guardtrace.verdict import Stage
@@ -68,7 +69,12 @@ class RemoteCheck(Check):
         return LocalPiiCheck(name=self.name, validator=local_pii.VALIDATOR, entities=known) if known else None
 
 
-AnyCheck: TypeAlias = Check | uipath.BuiltInValidatorGuardrail | uipath.BuiltInGuardrailValidator
+AnyCheck: TypeAlias = (
+    Check
+    | uipath.BuiltInValidatorGuardrail
+    | uipath.BuiltInGuardrailValidator
+    | uipath.CustomGuardrailValidator
+)
 
 
 def llm_judge(
@@ -251,8 +257,10 @@ def as_check(check: AnyCheck) -> Check:
         return _remote(check)
     if isinstance(check, uipath.BuiltInGuardrailValidator):
         return _build(lambda: check, type(check).__name__, None, None)
+    if isinstance(check, uipath.CustomGuardrailValidator):
+        return uipath_custom(check)
     raise ConfigError(
-        f"expected a check such as llm_judge(...) or rules(...), or a built-in guardrail or validator of "
+        f"expected a check such as llm_judge(...) or rules(...), or a guardrail or validator of "
         f"uipath-platform, not {type(check).__name__}"
     )
 
