@@ -81,6 +81,19 @@ def test_reading_goes_on_after_a_write_cut_anywhere(joint: str) -> None:
         assert "line 1 is cut off" in gaps[0]
 
 
+def test_text_around_the_json_is_named_and_costs_no_span():
+    spans, gaps = read(f"```json\n{line([evaluation()])}```\n")
+    assert len(spans) == 1
+    assert [gap.split(",")[0] for gap in gaps] == [f"line {n} has text that is not JSON" for n in (1, 3)]
+
+
+@pytest.mark.parametrize("value", [{"intValue": 2}, {"doubleValue": 2.0}, {"stringValue": "2"}], ids=str)
+def test_a_count_or_a_flag_that_a_store_has_retyped_keeps_its_value(value):
+    attributes = [{"key": "count", "value": value}, {"key": "flag", "value": {"stringValue": "true"}}]
+    (only,), _ = read(line([evaluation() | {"attributes": attributes}]))
+    assert (only.number("count"), only.flag("flag")) == (2, True)
+
+
 def test_much_damage_makes_a_short_notice() -> None:
     _, gaps = read('{"resourceSpans": oops\n' * 100)
     assert len(gaps) == 6

@@ -77,7 +77,7 @@ def _otlp_value(value: Any) -> object:
         return value["stringValue"]
     if "arrayValue" in value:
         return [item.get("stringValue") for item in value["arrayValue"].get("values", ())]
-    return value.get("boolValue")
+    return value.get("boolValue", value.get("doubleValue"))
 
 
 def _timestamp(raw: Any) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from guardtrace.cli.oncall import formats
@@ -15,6 +16,8 @@ _DOCUMENT = re.compile(
     r'\{\s{0,16}"(?:(?:resourceSpans|batches|result|trace|data)"|name": "(?:apply_)?guardrail)'
 )
 _LINES_NAMED = 5
+_DAMAGED = "the JSON that starts on line {} is cut off or damaged; the rest of it was skipped."
+_NOT_JSON = "line {} has text that is not JSON, which was skipped up to the next trace."
 
 
 class Reader:
@@ -22,7 +25,7 @@ class Reader:
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._json = JsonStream(chunks)
-        self._damaged_lines: list[int] = []
+        self._damage: dict[int, str] = {}
         self._bad_spans = 0
         self._first_bad_span_line = 0
         self._reported_errors = False
@@ -31,24 +34,21 @@ class Reader:
 
     def spans(self) -> Iterator[Span]:
         for line in self._json.documents():
+            opening = self._json.peek()
             try:
-                if self._json.peek() == "[":
+                if opening == "[":
                     for _ in self._json.items():
                         yield from self._document()
                 else:
                     yield from self._document()
             except BadJson:
-                if line not in self._damaged_lines[-1:]:
-                    self._damaged_lines.append(line)
+                self._damage.setdefault(line, _DAMAGED if opening in "{[" else _NOT_JSON)
                 self._json.recover(_DOCUMENT)
 
     def gaps(self) -> list[str]:
         """What could not be read, in words. Complete once `spans` is exhausted."""
-        gaps = [
-            f"the JSON that starts on line {line} is cut off or damaged; the rest of it was skipped."
-            for line in self._damaged_lines[:_LINES_NAMED]
-        ]
-        if more := len(self._damaged_lines[_LINES_NAMED:]):
+        gaps = [words.format(line) for line, words in islice(self._damage.items(), _LINES_NAMED)]
+        if more := len(self._damage) - len(gaps):
             gaps.append(f"more JSON is cut off or damaged further on (places: {more}).")
         if self._bad_spans:
             gaps.append(

@@ -53,11 +53,16 @@ class Span(NamedTuple):
         return value if isinstance(value, str) else None
 
     def number(self, key: str) -> int:
-        value = self.attributes.get(key)
-        return value if isinstance(value, int) else 0
+        value = self.attributes.get(key, 0)
+        if isinstance(value, int):
+            return value
+        # Some stores give numbers back as text, or as floats.
+        with suppress(OverflowError, ValueError):
+            return int(float(str(value)))
+        return 0
 
     def flag(self, key: str) -> bool:
-        return self.attributes.get(key) is True
+        return self.attributes.get(key) in (True, "true")
 
     def texts(self, key: str) -> list[str]:
         value = self.attributes.get(key)
