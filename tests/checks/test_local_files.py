@@ -78,6 +78,7 @@ async def test_what_only_points_at_a_file_is_never_fetched_and_degrades_the_verd
         {"type": "file", "url": str(path), "mime_type": "text/plain"},
         {"type": "file", "file": {"file_id": "file-1"}},
         {"type": "document", "source": {"type": "url", "url": service.url}},
+        {"type": "audio", "base64": TEXT, "mime_type": "audio/wav"},
         {**IMAGE.block, "url": service.url},
         {"type": "file", "base64": f"{path}!", "mime_type": "text/plain"},
     ]
@@ -85,7 +86,7 @@ async def test_what_only_points_at_a_file_is_never_fetched_and_degrades_the_verd
     attachments = [*map(Inline, blocks), {"id": str(uuid4())}, str(path)]
     result = await client.evaluate(judged_by(model), str(path), attachments=attachments)
     assert (result.passed, result.degraded) == (True, True)
-    assert statuses(result) == ["rejected"] * 8 + ["malformed"]
+    assert statuses(result) == ["rejected"] * 9 + ["malformed"]
     assert len(model.seen) == 1
 
 

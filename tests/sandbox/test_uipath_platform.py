@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from urllib.parse import urljoin
 
 import pytest
-from guardtrace.sandbox.pii import DETECTORS
 from uipath.core.guardrails import GuardrailValidationResultType as Result
 from uipath.platform.common import UiPathApiConfig, UiPathExecutionContext
 from uipath.platform.guardrails import (
@@ -21,6 +20,8 @@ from uipath.platform.guardrails.decorators import (
 )
 from uipath.platform.guardrails.guardrails import EnumParameterValue
 from uipath.platform.identity import IdentityService
+
+from guardtrace._local.pii import DETECTORS
 
 
 @contextmanager

@@ -58,12 +58,14 @@ def bare_type(mime_type: str) -> str:
 
 
 def read(mime_type: str, data: bytes) -> Document:
-    """Whatever is neither a PDF nor an image must be text. Raises `Unreadable`."""
+    """A type that is not known must turn out to be text. Raises `Unreadable`."""
     kind = bare_type(mime_type)
     if kind == PDF:
         return _read_pdf(data)
     if kind.startswith("image/") and kind != "image/svg+xml":
         return Document(pictures=Media(kind, data), gap="only a judge model reads images")
+    if kind.startswith(("audio/", "video/")):
+        raise Unreadable("sound and video are not read")
     try:
         return Document(decode(data))
     except ValueError as error:

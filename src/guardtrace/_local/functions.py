@@ -51,10 +51,6 @@ async def call_async(function: TextFunction, text: str) -> Outcome:
     return await finish(outcome, text) if isinstance(outcome, Awaitable) else outcome
 
 
-def labels(findings: Iterable[Finding]) -> str:
-    return ", ".join(dict.fromkeys(finding.label for finding in findings))
-
-
 def describe_error(error: Exception) -> str:
     """The type and place of an exception in a user's function. Its text may quote the data."""
     frame = error.__traceback__ and error.__traceback__.tb_next

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from guardtrace._local import addresses, numbers, phones
+from guardtrace._local.findings import merged
 from guardtrace._local.spelling import PlainText
 from guardtrace.verdict import Finding
 
@@ -25,18 +26,11 @@ DETECTORS: Final[dict[str, Callable[[str], Iterable[tuple[int, int]]]]] = {
 
 
 def find_entities(text: str, entities: Iterable[str]) -> tuple[Finding, ...]:
-    """The findings in order. Those that overlap become one, under the label of the one that starts first."""
+    """The findings in order, none overlapping."""
     plain, wanted = PlainText(text), set(entities)
-    spans = [
-        (start, end, entity)
+    return merged(
+        Finding(entity, *plain.written_span(start, end))
         for entity, detect in DETECTORS.items()
         if entity in wanted
         for start, end in detect(plain.text)
-    ]
-    merged: list[tuple[int, int, str]] = []
-    for start, end, entity in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if not merged or start >= merged[-1][1]:
-            merged.append((start, end, entity))
-        elif end > merged[-1][1]:
-            merged[-1] = (merged[-1][0], end, merged[-1][2])
-    return tuple(Finding(entity, *plain.written_span(start, end)) for start, end, entity in merged)
+    )

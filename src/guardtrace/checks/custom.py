@@ -7,6 +7,7 @@ from guardtrace._core.check import Check, Decision
 from guardtrace._core.driver import Awaiting, Blocking
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._local import functions
+from guardtrace._local.findings import labels
 from guardtrace._local.functions import TextFunction
 from guardtrace.checks.deadline import within
 from guardtrace.checks.fingerprint import fingerprint
@@ -34,7 +35,7 @@ class CustomCheck(Check):
             return Decision(True)
         if outcome is True:
             return Decision(False, "The function found a violation.")
-        return Decision(False, f"Found {functions.labels(outcome)}.", outcome)
+        return Decision(False, f"Found {labels(outcome)}.", outcome)
 
 
 def custom_check(

@@ -11,7 +11,7 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.files import Files, Inline
 from guardtrace._core.words import spelled
-from guardtrace._local.functions import labels
+from guardtrace._local.findings import labels
 from guardtrace.checks.deadline import within
 from guardtrace.checks.local_files import local_files, read_file
 from guardtrace.verdict import FileStatus, Finding

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from guardtrace._local.functions import TextFunction, call_async, labels, takes_text
+from guardtrace._local.findings import labels
+from guardtrace._local.functions import TextFunction, call_async, takes_text
 from guardtrace.errors import GuardrailError
 from guardtrace.sandbox.model_judge import ModelJudge
 from guardtrace.sandbox.phrases import ATTACK_PHRASES, find_phrases
