@@ -12,7 +12,7 @@ def _python(*arguments, **env):
     with tempfile.TemporaryDirectory() as no_dotenv_here:
         return subprocess.run(
             [sys.executable, *arguments],
-            env=env,
+            env={"PYTHONPATH": str(ROOT / "src"), **env},
             cwd=no_dotenv_here,
             capture_output=True,
             text=True,

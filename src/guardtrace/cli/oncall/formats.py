@@ -30,7 +30,7 @@ def otlp_span(raw: Any, service: str) -> Span | None:
         service,
         _timestamp(raw["startTimeUnixNano"]),
         _timestamp(raw["endTimeUnixNano"]),
-        {each["key"]: _otlp_value(each["value"]) for each in raw.get("attributes") or ()},
+        _otlp_attributes(raw.get("attributes") or ()),
     )
 
 
@@ -70,14 +70,23 @@ def sdk_span(raw: Any) -> Span | None:
     )
 
 
-def _otlp_value(value: Any) -> object:
-    if "intValue" in value:
-        return int(value["intValue"])
-    if "stringValue" in value:
-        return value["stringValue"]
-    if "arrayValue" in value:
-        return [item.get("stringValue") for item in value["arrayValue"].get("values", ())]
-    return value.get("boolValue", value.get("doubleValue"))
+def _otlp_attributes(raw: Any) -> dict[str, object]:
+    """In one loop, without a call for each: a large file has millions of attributes."""
+    found = {}
+    for each in raw:
+        value = each["value"]
+        if "stringValue" in value:
+            found[each["key"]] = value["stringValue"]
+        elif "intValue" in value:
+            number = value["intValue"]
+            found[each["key"]] = 0 if number == "0" else int(number)
+        elif "boolValue" in value:
+            found[each["key"]] = value["boolValue"]
+        elif "arrayValue" in value:
+            found[each["key"]] = [item.get("stringValue") for item in value["arrayValue"].get("values", ())]
+        else:
+            found[each["key"]] = value.get("doubleValue")
+    return found
 
 
 def _timestamp(raw: Any) -> int:

@@ -41,6 +41,8 @@ class JsonStream:
 
     def peek(self) -> str:
         """The first character of the next token, or "" at the end."""
+        if (here := self._text[self._at : self._at + 1]) > " ":
+            return here
         while not (token := _TOKEN.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():

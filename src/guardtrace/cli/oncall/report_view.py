@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from math import ceil
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from guardtrace.cli.oncall.causes import Cause, Kind
 from guardtrace.cli.oncall.groups import BUCKETS, Group
 from guardtrace.cli.oncall.report import AffectedRun, Report
-from guardtrace.cli.terminal import plain, print_facts, print_gaps
+from guardtrace.cli.terminal import plain, print_facts, print_gaps, print_table
 from guardtrace.cli.wording import clock, counted, duration, percent
 
 _BARS = "·▁▂▃▄▅▆▇█"
@@ -38,7 +39,7 @@ def print_fallbacks(out: Console, report: Report, source_arguments: str, scope_a
     for group in report.groups:
         size = f"{counted(len(group.moments), 'evaluation')}, {counted(group.files, 'file')}"
         out.print()
-        out.print(_heading(group, size))
+        out.print(Text("  ").join(_heading(group, size)))
         print_facts(out, _facts(group, report))
     _print_closer_look(out, report, source_arguments)
 
@@ -47,21 +48,16 @@ def print_triage(out: Console, report: Report, source_arguments: str, scope_argu
     """The worst groups in full and the rest by their headings, or else the affected runs."""
     if report.runs:
         _print_headline(out, report, f"{counted(len(report.runs), 'run')} affected")
-    elif report.groups:
-        _print_headline(out, report, counted(len(report.groups), "problem"))
-    else:
-        _print_all_clear(out, report, "None of that" if report.other_kinds else "Nothing needs attention")
-    _print_other_trouble(out, report, f"{source_arguments} {scope_arguments}")
-    if report.runs:
         for run in report.runs:
             out.print(_run_line(run), soft_wrap=True)
+    else:
+        print_overview(out, report)
+    _print_other_trouble(out, report, f"{source_arguments} {scope_arguments}")
+    if report.runs:
         return
-    if len(report.groups) > 1:
-        for group in report.groups:
-            out.print(Text.assemble("  ", _heading(group, _size(group))), soft_wrap=True)
     for group in report.groups[:_IN_FULL]:
         out.print()
-        out.print(_heading(group, _size(group)), soft_wrap=True)
+        out.print(Text("  ").join(_heading(group, _size(group))), soft_wrap=True)
         print_facts(out, _facts(group, report))
     out.print()
     if rest := report.groups[_IN_FULL:]:
@@ -70,6 +66,21 @@ def print_triage(out: Console, report: Report, source_arguments: str, scope_argu
         )
     _print_activity(out, report)
     _print_closer_look(out, report, source_arguments)
+
+
+def print_overview(out: Console, report: Report) -> None:
+    """The headline, and a line for each group if there are several."""
+    if not report.groups:
+        _print_all_clear(out, report, "None of that" if report.other_kinds else "Nothing needs attention")
+        return
+    _print_headline(out, report, counted(len(report.groups), "problem"))
+    if len(report.groups) > 1:
+        table = Table.grid(padding=(0, 2))
+        for _ in range(3):
+            table.add_column(overflow="fold")
+        for group in report.groups:
+            table.add_row(*_heading(group, _size(group)))
+        print_table(out, table)
 
 
 def _print_headline(out: Console, report: Report, found: str) -> None:
@@ -147,10 +158,10 @@ def _size(group: Group) -> str:
     return ", ".join(parts)
 
 
-def _heading(group: Group, size: str) -> Text:
+def _heading(group: Group, size: str) -> list[Text]:
     colour = "blue" if group.origin.shadow else "red" if group.stopped_runs else "yellow"
     who = plain(f"{group.origin.service} / {group.origin.guardrail}", "bold")
-    return Text("  ").join([who, plain(_trouble(group), f"bold {colour}"), plain(size)])
+    return [who, plain(_trouble(group), f"bold {colour}"), plain(size)]
 
 
 def _facts(group: Group, report: Report) -> Iterator[tuple[str, Text]]:
