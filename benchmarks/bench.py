@@ -125,7 +125,7 @@ class Bench:
         spent = dict.fromkeys(contenders, 0.0)
         order = list(contenders)
         for _ in range(self.pick(rounds + 1, quick=1)):
-            for key in [key for key in order if spent[key] < patience]:
+            for key in [key for key in order if spent[key] < patience or not samples[key]]:
                 contender, began = contenders[key], time.perf_counter()
                 failures = len(contender.failures)
                 if contender.warm_up:
@@ -134,7 +134,7 @@ class Bench:
                     taken = sample(contender)
                 if len(contender.failures) == failures:  # A failed call may have waited out a timeout.
                     samples[key].append(taken)
-                    spent[key] += time.perf_counter() - began
+                spent[key] += time.perf_counter() - began
             order.reverse()
         if not all(samples.values()):
             raise InvalidRun("a contender had a failed call in every round")

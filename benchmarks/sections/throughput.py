@@ -7,8 +7,8 @@ from benchmarks.bench import Bench
 from benchmarks.crowds import FEWER, FLOOR, NODE_PATH, OURS, PER_THREAD, REUSED
 from benchmarks.results import Result, Table, Target
 
-_CALLS_A_CALLER = {OURS: 32, FLOOR: 32, REUSED: 8, FEWER: 8, PER_THREAD: 8, NODE_PATH: 1}
-"""A round then takes each contender about four seconds, which is enough for full collections to count."""
+_CALLS_A_CALLER = {OURS: 32, FLOOR: 32, REUSED: 4, FEWER: 4, PER_THREAD: 8, NODE_PATH: 1}
+"""A round then takes each contender two to five seconds, which is enough for full collections to count."""
 
 
 def run(bench: Bench) -> Iterator[Result]:
