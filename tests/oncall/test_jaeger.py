@@ -83,6 +83,15 @@ def test_triage_finds_rare_errors_and_all_of_a_jump_beyond_its_sample(server):
     assert found.groups[0].change.moment == NOON + 158 * SECOND
 
 
+def test_a_guardrail_that_went_silent_shows_through_the_holes_of_a_sample(server, monkeypatch):
+    monkeypatch.setattr(jaeger_module, "SAMPLE", 100)
+    monkeypatch.setattr(jaeger_module, "_SURVEY_PAGES", 8)
+    for name, minutes in (("Dropped", range(-600, 0)), ("Kept", range(-600, 60))):
+        server.add(*([evaluation(name=name, at=NOON + each * 60 * SECOND)] for each in reversed(minutes)))
+    (group,) = build_report(Jaeger(server.url, 1000), HOUR).groups
+    assert (group.origin.guardrail, group.cause) == ("Dropped", Cause.GUARD_SILENT)
+
+
 def test_a_window_that_the_survey_holds_whole_is_no_sample(server):
     server.add(*([evaluation(at=NOON + (9 + step) * SECOND)] for step in range(30)))
     found = build_report(Jaeger(server.url, 1000), HOUR)

@@ -125,6 +125,13 @@ def test_errors_that_began_with_a_new_version_show_it(triage):
     assert (group.cause, group.change.version) == (Cause.BAD_REQUEST, "b")
 
 
+def test_a_change_is_not_blamed_for_an_outage_nor_once_it_is_rolled_back(triage):
+    outage, refusals = (2, version("b", failed("timeout"))), (2, version("a", failed("bad_request")))
+    assert [group.change for group in triage(stream((5, version("a")), outage, refusals)).groups] == [
+        None
+    ] * 2
+
+
 def test_a_guard_that_has_always_blocked_is_listed_and_one_that_always_logs_is_not(triage):
     logged = {names.OUTCOME: "violated", names.ACTION: "log"}
     spans = (
@@ -157,9 +164,8 @@ def test_a_steady_share_is_no_jump_and_a_rise_within_it_is_found_where_it_began(
 
 
 def test_a_guard_that_stopped_while_another_goes_on_is_silent(triage):
-    report = triage(
-        stream((30, {}), name="Dropped") + stream((90, {}), name="Kept"), Window(NOON + 60 * SECOND)
-    )
+    spans = stream((30, {}), name="Dropped") + stream((400, {}), name="Kept")
+    report = triage(spans, Window(NOON + 60 * SECOND))
     assert found(report) == [("Dropped", "silent", "guard_silent", 1)]
     assert report.as_json()["groups"][0]["last_seen"] == "2026-01-01T12:00:29.000000Z"
 
@@ -167,12 +173,13 @@ def test_a_guard_that_stopped_while_another_goes_on_is_silent(triage):
 @pytest.mark.parametrize(
     "spans",
     [
-        stream((30, {}), name="A") + stream((30, {}), name="B"),
-        stream((25, {}), name="Seldom", every=20 * SECOND) + stream((540, {})),
-        stream((30, SHADOW), (60, {})),
-        stream((30, {}), (60, SHADOW)),
+        stream((30, {}), name="A") + stream((35, {}), name="B"),
+        stream((30, {}), name="A") + stream((200, {}), name="B"),
+        stream((25, {}), name="Seldom", every=60 * SECOND) + stream((400, {}), every=5 * SECOND),
+        stream((30, SHADOW), (400, {})),
+        stream((30, {}), (400, SHADOW)),
     ],
-    ids=["idle service", "seldom reached", "now enforced", "now in shadow"],
+    ids=["idle service", "a short pause", "seldom reached", "now enforced", "now in shadow"],
 )
 def test_these_are_not_silent(triage, spans):
     assert found(triage(spans, Window(NOON, NOON + HOUR))) == []

@@ -17,6 +17,17 @@ NOON = 1_767_268_800 * SECOND
 FILE_ID = str(uuid.UUID(int=7))
 BLOCKED = {names.OUTCOME: "violated", names.ACTION: "block"}
 OFF = {names.OUTCOME: "skipped", names.SKIP_REASON: "off", names.MODE: "off"}
+DEMO_TROUBLE = [
+    ("violations", "rule_changed", 10),
+    ("errors", "unauthorized", 3),
+    ("errors", "service_error", 1),
+    ("unchecked", "service_error", 4),
+    ("unjudged", "all_files_rejected", 1),
+    ("unjudged", "some_files_rejected", 1),
+    ("off", "guard_off", 2),
+    ("slow", "slow_service", 1),
+]
+"""The kind, the cause and the runs of each group that `triage` should find in the demo."""
 
 RawSpan = dict[str, Any]
 _ids = count(0xA1)

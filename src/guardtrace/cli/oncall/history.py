@@ -8,7 +8,7 @@ from math import log
 from typing import NamedTuple
 
 from guardtrace.cli.oncall.spans import Span
-from guardtrace.cli.window import HOUR
+from guardtrace.cli.window import HOUR, SECOND
 from guardtrace.telemetry import names
 
 _ODDS = 3
@@ -18,7 +18,10 @@ _EVIDENCE = 12
 _ENOUGH = 10
 """Fewer verdicts than this say nothing about a share."""
 _MISSED = 20
-"""A guardrail is silent once this many of its evaluations are overdue."""
+_QUIET = 300 * SECOND
+"""A guardrail is silent once that many of its evaluations are overdue, and it has been quiet this long."""
+_RECENT = 100
+"""The evaluations that set a guardrail's pace. Further back, a survey has holes."""
 _END_OF_TIME = 1 << 63
 
 
@@ -50,14 +53,17 @@ class History:
         """When each surveyed evaluation ended."""
         self._passes = array("q")
         self._violations = array("q")
-        self._versions: dict[tuple[str | None, str | None, str], int] = {}
+        self._versions: dict[tuple[str | None, str | None, str], list[int]] = {}
+        """When each version was first and last seen, at each scope and stage."""
 
     def add(self, span: Span, outcome: str | None, *, surveyed: bool) -> None:
         """Only surveyed evaluations count towards shares, since a search picks them by their outcome."""
         if version := span.text(names.VERSION):
             slot = span.text(names.GUARD_SCOPE), span.text(names.STAGE), version
-            if span.start < self._versions.get(slot, _END_OF_TIME):
-                self._versions[slot] = span.start
+            if not (seen := self._versions.get(slot)):
+                self._versions[slot] = [span.start, span.end]
+            else:
+                seen[:] = min(seen[0], span.start), max(seen[1], span.end)
         if not surveyed:
             return
         self.evaluations.append(span.end)
@@ -74,22 +80,22 @@ class History:
     def verdicts(self, start: int, end: int = _END_OF_TIME) -> int:
         return between(self._passes, start, end) + between(self._violations, start, end)
 
-    def changes(self) -> list[Change]:
-        """Oldest first. Checks of one name that guard different places are not versions of each other."""
-        current: dict[tuple[str | None, str | None], str] = {}
-        found: dict[str, Change] = {}
-        for (scope, stage, version), moment in sorted(self._versions.items(), key=lambda each: each[1]):
-            if previous := current.get((scope, stage)):
-                found.setdefault(version, Change(moment, version, previous))
-            current[scope, stage] = version
-        return list(found.values())
-
     def change_behind(self, moment: int) -> Change | None:
-        """The last change of rule before `moment`, if little time or little traffic lies between them."""
-        for change in reversed(self.changes()):
-            if change.moment <= moment:
-                near = moment - change.moment < HOUR or self.verdicts(change.moment, moment) < _MISSED
-                return change if near else None
+        """The newest version in use at `moment`, if little time or little traffic had passed since it came.
+
+        Checks of one name that guard different places are not versions of each other.
+        """
+        current: dict[tuple[str | None, str | None], str] = {}
+        changes: dict[str, Change] = {}
+        for (scope, stage, version), (first, last) in sorted(
+            self._versions.items(), key=lambda each: each[1]
+        ):
+            if (previous := current.get((scope, stage))) and first <= moment <= last:
+                changes.setdefault(version, Change(first, version, previous))
+            current[scope, stage] = version
+        change = max(changes.values(), default=None)
+        if change and (moment - change.moment < HOUR or self.verdicts(change.moment, moment) < _MISSED):
+            return change
         return None
 
     def jump(self, since: int) -> Jump | None:
@@ -108,9 +114,9 @@ class History:
         return Jump(since - 1, _END_OF_TIME, violations, verdicts)
 
     def overdue(self, now: int) -> bool:
-        """Whether, at its earlier pace, many more evaluations would have come by `now`."""
-        moments = self.evaluations
-        if len(moments) < _MISSED:
+        """Whether, at the pace of its last evaluations, many more would have come by `now`."""
+        moments = self.evaluations[-_RECENT:]
+        if len(moments) < _MISSED or now - moments[-1] < _QUIET:
             return False
         longest_pause = max(later - earlier for earlier, later in pairwise(moments))
         quiet = now - moments[-1]
@@ -120,9 +126,9 @@ class History:
         """Whether it is overdue by the other's traffic too, so that the service is not merely idle."""
         if not (self.evaluations and other.evaluations and self.overdue(other.evaluations[-1])):
             return False
-        first, last = self.evaluations[0], self.evaluations[-1]
-        beside, alone = between(other.evaluations, first, last), between(other.evaluations, last + 1)
-        return alone >= _MISSED and len(self.evaluations) * alone >= _MISSED * beside
+        own = self.evaluations[-_RECENT:]
+        beside, alone = between(other.evaluations, own[0], own[-1]), between(other.evaluations, own[-1] + 1)
+        return alone >= _MISSED and len(own) * alone >= _MISSED * beside
 
     def _rise(self, odds: int, since: int) -> Iterator[tuple[float, Jump]]:
         """The stretch that best fits `odds` times the overall odds, found as a maximum subarray."""

@@ -13,7 +13,7 @@ from guardtrace.cli.oncall.history import History, between
 from guardtrace.cli.oncall.source import Source
 from guardtrace.cli.oncall.spans import MARKERS, Query
 from guardtrace.cli.oncall.tally import Tally
-from guardtrace.cli.window import SECOND, Window, rfc3339
+from guardtrace.cli.window import Window, rfc3339
 from guardtrace.telemetry import names
 
 _FAILED = Query(attribute=names.OUTCOME, value="error")
@@ -26,7 +26,6 @@ _QUERIES = {
 }
 _SURVEYED = (Kind.SILENT, Kind.VIOLATIONS, Kind.SLOW)
 """No search finds these: they show in a survey."""
-_QUIET = 300 * SECOND
 
 
 class Activity(NamedTuple):
@@ -168,7 +167,7 @@ def _activity(tally: Tally, start: int, end: int) -> Iterator[Activity]:
             by_service[service].append(history)
     for service, histories in sorted(by_service.items()):
         last = max(history.evaluations[-1] for history in histories)
-        quiet = end - last > _QUIET and any(history.overdue(end) for history in histories)
+        quiet = any(history.evaluations[-1] == last and history.overdue(end) for history in histories)
         yield Activity(service, sum(between(each.evaluations, start) for each in histories), last, quiet)
 
 

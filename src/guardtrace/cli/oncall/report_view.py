@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from guardtrace.cli.oncall.causes import Cause, Kind
+from guardtrace.cli.oncall.causes import Kind
 from guardtrace.cli.oncall.groups import BUCKETS, Group
 from guardtrace.cli.oncall.report import AffectedRun, Report
 from guardtrace.cli.terminal import plain, print_facts, print_gaps, print_table
@@ -24,8 +24,8 @@ _WORDS = {
     Kind.VIOLATIONS: "a jump in violations",
     Kind.SLOW: "slow checks",
 }
-_LABELS = {Kind.ERRORS: "failed", Kind.UNCHECKED: "went on unchecked"}
-"""Their causes are the same errors, so the cause alone does not tell them apart."""
+_LABELS = {Kind.ERRORS: "failed", Kind.UNCHECKED: "went on unchecked", Kind.VIOLATIONS: "flagged"}
+"""What became of the runs, where the cause does not say."""
 
 
 def print_fallbacks(out: Console, report: Report, source_arguments: str, scope_arguments: str = "") -> None:
@@ -141,6 +141,8 @@ def _print_command(out: Console, label: str, arguments: str) -> None:
 def _trouble(group: Group) -> str:
     if group.origin.shadow:
         return f"in shadow: {group.cause.code}"
+    if group.jump and group.stopped_runs:
+        return f"blocked: {group.cause.code}"
     return f"{_LABELS[group.kind]}: {group.cause.code}" if group.kind in _LABELS else group.cause.code
 
 
@@ -185,7 +187,7 @@ def _facts(group: Group, report: Report) -> Iterator[tuple[str, Text]]:
         return
     yield "next", plain(group.cause.next_step)
     if group.kind is Kind.UNCHECKED:
-        yield "", plain(f"To list the runs, add --only unchecked --runs. {Cause.WENT_UNCHECKED.next_step}")
+        yield "audit", plain("No run failed. To list the runs for review, add --only unchecked --runs.")
 
 
 def _times(group: Group, report: Report) -> Iterator[tuple[str, Text]]:

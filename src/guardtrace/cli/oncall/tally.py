@@ -17,6 +17,17 @@ from guardtrace.cli.window import DAY, Window
 from guardtrace.telemetry import names
 
 _RUNS_IN_A_JUMP = 5
+_MAY_FOLLOW_A_CHANGE = frozenset(
+    {
+        Cause.BAD_REQUEST,
+        Cause.CONFIG,
+        Cause.RULE_ERROR,
+        Cause.ENTITLEMENTS_MISSING,
+        Cause.FEATURE_DISABLED,
+        Cause.SLOW_SERVICE,
+        Cause.SLOW_CHECK,
+    }
+)
 
 
 class _Finding(NamedTuple):
@@ -73,7 +84,7 @@ class Tally:
         for group in groups:
             if (history := self.histories.get(group.origin)) is not None:
                 group.verdicts_since = history.verdicts(max(group.moments) + 1)
-                if group.kind in (Kind.ERRORS, Kind.UNCHECKED, Kind.SLOW):
+                if group.cause in _MAY_FOLLOW_A_CHANGE:
                     group.change = history.change_behind(min(group.moments))
         return groups
 
