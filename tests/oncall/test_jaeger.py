@@ -92,6 +92,12 @@ def test_a_guardrail_that_went_silent_shows_through_the_holes_of_a_sample(server
     assert (group.origin.guardrail, group.cause) == ("Dropped", Cause.GUARD_SILENT)
 
 
+def test_an_audit_lists_the_slow_runs_that_a_sample_leaves_out(server):
+    server.add(*([evaluation(at=NOON + (9 + step) * SECOND, lasting=6 * SECOND)] for step in range(150)))
+    sample, audit = (build_report(Jaeger(server.url, 1000), HOUR, list_runs=each) for each in (False, True))
+    assert sample.evaluations < len(audit.runs) == 150
+
+
 def test_a_window_that_the_survey_holds_whole_is_no_sample(server):
     server.add(*([evaluation(at=NOON + (9 + step) * SECOND)] for step in range(30)))
     found = build_report(Jaeger(server.url, 1000), HOUR)

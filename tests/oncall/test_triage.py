@@ -95,6 +95,13 @@ def test_a_jump_names_the_new_version_and_when_it_came(triage):
     }
 
 
+def test_an_ordinary_violation_just_before_the_change_does_not_hide_it(triage):
+    (group,) = triage(
+        stream((49, version("a")), (1, version("a", BLOCKED)), (20, version("b", BLOCKED)))
+    ).groups
+    assert (group.cause, len(group.runs())) == (Cause.RULE_CHANGED, 20)
+
+
 def test_a_rule_that_changed_before_the_window_is_named_and_only_the_windows_runs_count(triage):
     spans = stream((60, version("a")), (120, version("b", BLOCKED)), every=60 * SECOND)
     (group,) = triage(spans, Window(NOON + 2 * HOUR)).groups

@@ -5,7 +5,7 @@ from enum import Enum, StrEnum
 SLOW_SECONDS = 5
 """An evaluation is slow past this by default, or past three times this if it sent files."""
 
-_SEE_REASON = "To see the reason, give the same input to guardtrace check, or read the verdict in the agent."
+_SEE_REASON = "Spans never hold the judge's reason: to see it, give the same input to guardtrace check."
 
 
 class Kind(StrEnum):
@@ -150,8 +150,7 @@ class Cause(Enum):
 
     BLOCKED = (
         "The guardrail found a violation, and the guard stopped the run.",
-        f"The judge's reason is never recorded. {_SEE_REASON} If many runs are blocked, run guardtrace "
-        "triage: it shows whether the rule changed.",
+        f"{_SEE_REASON} If many runs are blocked, guardtrace triage shows whether the rule changed.",
     )
     REFUSED = (
         "The guardrail found a violation, and the guard answered with its refusal.",

@@ -63,8 +63,8 @@ def print_explanation(
     for evaluation in shown:
         out.print()
         print_evaluation(out, evaluation, origin=evaluations[0].span.start)
-    if hidden := len(evaluations) - len(shown):
-        findings = sum(each.is_finding for each in evaluations) - sum(each.is_finding for each in shown)
+    findings = sum(each.is_finding for each in evaluations) - sum(each.is_finding for each in shown)
+    if (hidden := len(evaluations) - len(shown)) and (findings or not brief):
         out.print()
         out.print(plain(f"{hidden:,} more not shown, {findings:,} of them with a finding. Add --all.", "dim"))
 

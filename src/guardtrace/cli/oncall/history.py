@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from math import log
 from typing import NamedTuple
@@ -80,11 +80,14 @@ class History:
     def verdicts(self, start: int, end: int = _END_OF_TIME) -> int:
         return between(self._passes, start, end) + between(self._violations, start, end)
 
-    def change_behind(self, moment: int) -> Change | None:
-        """The newest version in use at `moment`, if little time or little traffic had passed since it came.
+    def change_behind(self, moments: Iterable[int]) -> Change | None:
+        """The newest version in use as these began, if it came little time or little traffic before them.
 
         Checks of one name that guard different places are not versions of each other.
         """
+        ordered = sorted(moments)
+        # Not the very first, which may be a stray from just before the change.
+        began, moment = ordered[0], ordered[min(len(ordered) // 2, max(2, len(ordered) // 4))]
         current: dict[tuple[str | None, str | None], str] = {}
         changes: dict[str, Change] = {}
         for (scope, stage, version), (first, last) in sorted(
@@ -94,7 +97,7 @@ class History:
                 changes.setdefault(version, Change(first, version, previous))
             current[scope, stage] = version
         change = max(changes.values(), default=None)
-        if change and (moment - change.moment < HOUR or self.verdicts(change.moment, moment) < _MISSED):
+        if change and (began - change.moment < HOUR or self.verdicts(change.moment, began) < _MISSED):
             return change
         return None
 

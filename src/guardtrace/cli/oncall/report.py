@@ -113,7 +113,12 @@ def build_report(
     tally = Tally(window, ids=ids, slow=slow, owners=list_runs)
     tally.add(source.survey(window, service, brief=set(kinds).isdisjoint(_SURVEYED)), surveyed=True)
     if source.indexed:
-        _search(source, tally, window, kinds, service, slow)
+        _search(source, tally, window, kinds, service)
+    if source.sampled and list_runs and Kind.SLOW in kinds:
+        # Only for an audit: Badger matches a duration against any span, so it returns every long run.
+        for name, guardrail in {origin[:2] for origin in tally.slow_guardrails()}:
+            query = Query(f"{names.EVALUATION_SPAN} {guardrail}", longer_than=slow)
+            tally.add(source.search(window, name, [query]))
     found = sorted(tally.finish(), key=_rank)
     groups = [group for group in found if group.kind in kinds]
     others = {group.kind for group in found if not group.origin.shadow} - set(kinds)
@@ -136,22 +141,16 @@ def build_report(
 
 
 def _search(
-    source: Source, tally: Tally, window: Window, kinds: Collection[Kind], service: str | None, slow: int
+    source: Source, tally: Tally, window: Window, kinds: Collection[Kind], service: str | None
 ) -> None:
     """Adds all of the kinds asked for, and enough of the others to say that they are there."""
     wanted = list(dict.fromkeys(query for kind in kinds for query in _QUERIES.get(kind, ())))
     others = list({query for queries in _QUERIES.values() for query in queries}.difference(wanted))
     tally.add(source.search(window, service, wanted))
     tally.add(source.glance(window, service, others))
-    if not source.sampled:
-        return
-    if Kind.VIOLATIONS in kinds:
+    if source.sampled and Kind.VIOLATIONS in kinds:
         for name in {origin.service for origin in tally.jumping_guardrails()}:
             tally.add(source.search(window, name, [_VIOLATED]))
-    if Kind.SLOW in kinds:
-        for name, guardrail in {origin[:2] for origin in tally.slow_guardrails()}:
-            query = Query(f"{names.EVALUATION_SPAN} {guardrail}", longer_than=slow)
-            tally.add(source.search(window, name, [query]))
 
 
 def _rank(group: Group) -> tuple[object, ...]:

@@ -57,7 +57,7 @@ def print_triage(out: Console, report: Report, source_arguments: str, scope_argu
         return
     for group in report.groups[:_IN_FULL]:
         out.print()
-        out.print(Text("  ").join(_heading(group, _size(group))), soft_wrap=True)
+        out.print(Text("  ").join(_heading(group, _size(group, report))), soft_wrap=True)
         print_facts(out, _facts(group, report))
     out.print()
     if rest := report.groups[_IN_FULL:]:
@@ -79,7 +79,7 @@ def print_overview(out: Console, report: Report) -> None:
         for _ in range(3):
             table.add_column(overflow="fold")
         for group in report.groups:
-            table.add_row(*_heading(group, _size(group)))
+            table.add_row(*_heading(group, _size(group, report)))
         print_table(out, table)
 
 
@@ -124,7 +124,7 @@ def _print_activity(out: Console, report: Report) -> None:
             )
         out.print(plain(line, "yellow" if each.quiet else "dim"))
     if report.sampled:
-        words = "Errors, unjudged files and guards that are off were searched for. The rest is from a sample."
+        words = "That is a sample. Errors, unjudged files and guards that are off were searched for in full."
         out.print(plain(words, "dim"))
 
 
@@ -146,11 +146,11 @@ def _trouble(group: Group) -> str:
     return f"{_LABELS[group.kind]}: {group.cause.code}" if group.kind in _LABELS else group.cause.code
 
 
-def _size(group: Group) -> str:
+def _size(group: Group, report: Report) -> str:
     if group.kind is Kind.SILENT:
         return f"since {clock(group.moments[0])}"
     runs = len(group.runs())
-    parts = [counted(runs, "run")]
+    parts = [("at least " if report.sampled and group.kind is Kind.SLOW else "") + counted(runs, "run")]
     if len(group.moments) > runs:
         parts.append(counted(len(group.moments), "evaluation"))
     if group.kind is Kind.UNJUDGED:
@@ -174,7 +174,7 @@ def _facts(group: Group, report: Report) -> Iterator[tuple[str, Text]]:
         )
         if before := jump.verdicts_before:
             share += f", up from {percent(jump.violations_before, before)} of {before:,}"
-        yield "share", plain(share)
+        yield "share", plain(f"in a sample, {share}" if report.sampled else share)
     if change := group.change:
         yield "rule", plain(f"version {change.version} replaced {change.previous} at {clock(change.moment)}")
     if group.kind is not Kind.SILENT:

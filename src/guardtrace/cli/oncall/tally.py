@@ -85,7 +85,7 @@ class Tally:
             if (history := self.histories.get(group.origin)) is not None:
                 group.verdicts_since = history.verdicts(max(group.moments) + 1)
                 if group.cause in _MAY_FOLLOW_A_CHANGE:
-                    group.change = history.change_behind(min(group.moments))
+                    group.change = history.change_behind(group.moments)
         return groups
 
     def _add_marker(self, span: Span, key: int) -> None:
@@ -149,14 +149,14 @@ class Tally:
             stops = 2 * sum(each.cause in (Cause.BLOCKED, Cause.REFUSED) for each in inside) > len(inside)
             if not (inside and (rise or stops)):
                 continue
-            change = history.change_behind(min(each.moment for each in inside))
+            change = history.change_behind(each.moment for each in inside)
             cause = (
                 Cause.RULE_CHANGED if change else Cause.VIOLATIONS_JUMPED if rise else Cause.MOSTLY_BLOCKED
             )
             group = self._new_group(origin, Kind.VIOLATIONS, cause)
             group.jump, group.change, group.stopped_runs = jump, change, stops
             for finding in inside:
-                if self._window.includes(finding.moment):
+                if self._window.includes(finding.moment) and (not change or change.moment < finding.moment):
                     _join(group, finding)
             if len(group.runs()) >= _RUNS_IN_A_JUMP:
                 yield group
