@@ -9,6 +9,7 @@ from guardtrace.sandbox import Sandbox
 CANARY = "canary-7f3a91"
 """In every text, file name, file content and rule, and so in every reason and error body."""
 BAD = f"BAD-{CANARY}"
+NO_JOB = 0
 
 Caller = Literal["async", "sync", "impatient"]
 Reference = dict[str, str]
@@ -57,4 +58,5 @@ def stock(sandbox: Sandbox, seed: int, count: int) -> Jobs:
 
 
 def number_of(text: str) -> int:
-    return int(text.partition(" ")[0])
+    """The job that a request's text belongs to. A breaker's probe belongs to none."""
+    return int(word) if (word := text.partition(" ")[0]).isdigit() else NO_JOB

@@ -55,7 +55,7 @@ def run_load(
         for _ in workers:
             watch.until(lambda: warmed_up.acquire(block=False))
         outages = [watch.outage(collector, BRIEF_OUTAGE_SECONDS)]
-        watch.until(lambda: len(chaos.exchanges) + _IN_FLIGHT >= evaluations / 2)
+        watch.until(lambda: max(chaos.exchanges, default=0) + _IN_FLIGHT >= evaluations / 2)
         if outage_seconds:
             outages.append(watch.outage(collector, outage_seconds))
         outages_over.set()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from benchmarks.endurance.checks import OUTCOMES, outcomes
 from benchmarks.endurance.evidence import Evidence
+from benchmarks.endurance.jobs import NO_JOB
 from benchmarks.endurance.resources import Resources
 from benchmarks.results import Table
 
@@ -26,6 +27,7 @@ def tables(evidence: Evidence) -> Iterator[Table]:
         "The run",
         {
             "requests": sum(map(len, evidence.exchanges.values())),
+            "of those, probes of an open breaker": len(evidence.exchanges.get(NO_JOB, ())),
             **{f"fault: {name}": count for name, count in evidence.injected.most_common()},
             "degraded passes": sum(verdict.degraded for verdict in passes),
             "of those, with a BAD file that got a 400": sum(

@@ -12,8 +12,9 @@ from typing import Final
 
 from guardtrace.telemetry.recorder import harmless
 
-_DRAIN_SECONDS: Final = 5.0
+_DRAIN_SECONDS: Final = 5.5
 _FLUSH_SECONDS: Final = 4.0
+"""With the drain, within the ten seconds after which Docker kills a container."""
 _callbacks: Final[list[Callable[[], object]]] = []
 
 
@@ -23,7 +24,7 @@ def before_flush(callback: Callable[[], object]) -> None:
     It runs at exit and, under `setup_telemetry`, on SIGTERM.
 
     Args:
-        callback: Must return within a few seconds. It may be called more than once and from any thread,
+        callback: Must return within five seconds. It may be called more than once and from any thread,
             while the main thread and its event loop stand still.
     """
     _callbacks.append(callback)
