@@ -49,7 +49,8 @@ def test_the_public_names_are_these_and_all_load():
     expected = """BlockAction Check ConfigError EscalateAction FileResult FilterAction Finding
         Guard GuardrailAction
         GuardrailClient GuardrailError GuardrailExecutionStage GuardrailViolation LogAction
-        LoggingSeverityLevel PIIDetectionEntity PIIDetectionEntityType Verdict byo custom_check
+        LoggingSeverityLevel MaskAction PIIDetectionEntity PIIDetectionEntityType RefuseAction
+        Verdict byo custom_check
         harmful_content intellectual_property llm_judge load_policy pii prompt_injection rules
         setup_telemetry user_prompt_attacks"""
     assert [getattr(guardtrace, name).__name__ for name in sorted(guardtrace.__all__)] == expected.split()

@@ -58,7 +58,7 @@ def test_a_block_cancels_the_guards_after_it(apply, service, client, evaluations
 
 def test_a_rewrite_comes_before_the_guards_after_it(apply, service):
     assert apply([Guard(judge(), LogAction()), Guard(judge(), Censor()), Guard(judge())], BAD) == "[censored]"
-    assert inputs(service) == [BAD, BAD, "[censored]"]
+    assert inputs(service) == [BAD, "[censored]"]
 
 
 def test_only_a_blocking_guard_asks_the_service_to_fail_fast(apply, service):
@@ -72,11 +72,14 @@ def test_block_and_log_say_what_their_author_wrote(apply, caplog):
         Guard(judge(), LogAction(LoggingSeverityLevel.ERROR, "seen")),
         Guard(judge(), BlockAction("No", "Not here")),
     ]
-    with pytest.raises(GuardrailViolation, match=r"^No: Not here$") as caught:
+    with pytest.raises(
+        GuardrailViolation, match=r"^No: Not here \(TERMINATION_GUARDRAIL_VIOLATION, trace \w{32}\)$"
+    ) as caught:
         apply(guards, BAD)
     assert not isinstance(caught.value, GuardrailError)
     assert [(r.levelno, "seen" in r.message) for r in caplog.records if r.name == "guardtrace"] == [
-        (logging.ERROR, True)
+        (logging.ERROR, True),
+        (logging.WARNING, False),
     ]
 
 

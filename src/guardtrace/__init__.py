@@ -29,9 +29,10 @@ if TYPE_CHECKING:
     )
     from guardtrace.client import GuardrailClient
     from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
-    from guardtrace.guards.actions import BlockAction, FilterAction, LogAction
+    from guardtrace.guards.actions import BlockAction, FilterAction, LogAction, RefuseAction
     from guardtrace.guards.escalation import EscalateAction
     from guardtrace.guards.guard import Guard
+    from guardtrace.guards.masking import MaskAction
     from guardtrace.policy import load_policy
     from guardtrace.telemetry.setup import setup_telemetry
     from guardtrace.verdict import FileResult, Finding, Verdict
@@ -52,8 +53,10 @@ __all__ = [
     "GuardrailViolation",
     "LogAction",
     "LoggingSeverityLevel",
+    "MaskAction",
     "PIIDetectionEntity",
     "PIIDetectionEntityType",
+    "RefuseAction",
     "Verdict",
     "byo",
     "custom_check",
@@ -69,7 +72,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "guardtrace.guards.actions": ("BlockAction", "FilterAction", "LogAction"),
+    "guardtrace.guards.actions": ("BlockAction", "FilterAction", "LogAction", "RefuseAction"),
+    "guardtrace.guards.masking": ("MaskAction",),
     "guardtrace._core.check": ("Check",),
     "guardtrace.checks": (
         "byo",

@@ -28,21 +28,22 @@ def text(words):
     return {"type": "text", "text": words}
 
 
-def test_a_clean_run_sends_each_piece_once_at_each_scope(form, run, service, evaluations):
+def test_a_clean_run_has_a_span_at_each_scope_and_sends_each_piece_once(form, run, service, evaluations):
     model = Scripted(replies=[call({"text": "a"}), "answer"])
     agent = build(form, [Guard(judge(), scopes=["agent", "llm", "tool"])], model, [echo_tool([])])
     assert run(agent, "question")["messages"][-1].content == "answer"
     places = [(each["guardrail.scope"], each["guardrail.stage"]) for each in evaluations]
-    assert list(zip(places, inputs(service), strict=True)) == [
-        (("agent", "pre"), "question"),
-        (("llm", "pre"), "question"),
-        (("llm", "post"), '{"text":"a"}'),
-        (("tool", "pre"), '{"text":"a"}'),
-        (("tool", "post"), "echo a"),
-        (("llm", "pre"), "echo a"),
-        (("llm", "post"), "answer"),
-        (("agent", "post"), "answer"),
+    assert list(zip(places, (each["guardrail.requests"] for each in evaluations), strict=True)) == [
+        (("agent", "pre"), 1),
+        (("llm", "pre"), 0),
+        (("llm", "post"), 1),
+        (("tool", "pre"), 0),
+        (("tool", "post"), 1),
+        (("llm", "pre"), 0),
+        (("llm", "post"), 1),
+        (("agent", "post"), 0),
     ]
+    assert inputs(service) == ["question", '{"text":"a"}', "echo a", "answer"]
 
 
 @pytest.mark.parametrize("scope", ["agent", "llm"])

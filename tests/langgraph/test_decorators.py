@@ -430,14 +430,12 @@ def test_a_retry_policy_does_not_judge_a_violation_again(service):
     assert len(service.requests) == 1
 
 
-def test_an_answer_left_unchecked_by_an_outage_blocks_one_turn_and_no_more(run, service):
+def test_an_answer_left_unchecked_by_an_outage_is_no_part_of_the_next_turn(run, service):
     graph = guardrail(judge(), stage="post")(loop(Scripted(replies=[BAD]), [])).compile(InMemorySaver())
     service.inject(Fault(status=500))
     with pytest.raises(GuardrailError):
         run(graph, "one")
-    with pytest.raises(GuardrailViolation):
-        run(graph, "two")
-    assert BAD not in repr(run(graph, "three"))
+    assert BAD not in repr(run(graph, "two"))
 
 
 @pytest.mark.parametrize("by_send", [False, True])

@@ -16,7 +16,6 @@ from uipath.platform.attachments import Attachment
 
 from guardtrace import Guard, GuardrailError, GuardrailViolation, LogAction, prompt_injection
 from guardtrace.langgraph import guardrail_node
-from guardtrace.langgraph._content import files
 from tests.langgraph.agents import Censor, thread
 from tests.support import BAD, inputs, judge
 
@@ -152,9 +151,7 @@ def test_a_block_is_scrubbed_from_a_delta_channel(run):
     assert BAD not in repr(run(graph, "clean"))
 
 
-def test_files_that_a_resumed_run_would_lose_are_warned_of(run, service, caplog):
-    files._warn_once.cache_clear()
+def test_files_that_a_resumed_run_would_lose_are_an_error_that_names_their_field(run, service):
     graph = alone(MessagesState, guardrail_node(Guard(judge()))).compile(InMemorySaver())
-    for _ in range(2):
-        run(graph, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt")]})
-    assert caplog.text.count("has no field for its files") == 1
+    with pytest.raises(GuardrailError, match="declare the field 'job_attachments'"):
+        run(graph, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt")]}, durability="exit")

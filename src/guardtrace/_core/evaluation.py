@@ -137,6 +137,7 @@ class Evaluation:
                 self.input_length,
                 len(ledger.reused),
                 skipped,
+                tuple(ledger.reused.values()),
             )
         )
 

@@ -216,7 +216,13 @@ def _read(entry: Any) -> tuple[Any, Any, Any]:
 
 
 def _local_key(file: Inline | Path) -> str:
-    return file.key if isinstance(file, Inline) else f"path:{file}"
+    if isinstance(file, Inline):
+        return file.key
+    try:
+        status = file.stat()  # A tool may write the file anew within a run.
+    except (OSError, ValueError):
+        return f"path:{file}"
+    return f"path:{file}:{status.st_size}:{status.st_mtime_ns}"
 
 
 def _canonical(value: object) -> str | None:

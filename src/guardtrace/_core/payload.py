@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import inspect
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ MAX_DEPTH: Final = 200
 _QUICK_VALUES: Final = 2_000
 _MODEST_LEVEL: Final = 500_000
 _JSON_TYPES: Final = frozenset({dict, list, str, int, float, bool, type(None)})
+_ESCAPES: Final = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 _INT64: Final = range(-(2**63), 2**63)
 
 
@@ -36,6 +38,10 @@ class Parts:
 
     def replace(self, values: Collection[Any]) -> "Parts":
         return Parts(tuple(values), self.continued)
+
+    def separator(self, at: int) -> str:
+        """What stands before this piece in the judged text."""
+        return "\n\n" if at and at not in self.continued else ""
 
 
 class _Slow(Exception):
@@ -74,14 +80,33 @@ def digest(*values: object) -> str:
     return hashed.hexdigest()
 
 
+def from_json(value: Any) -> Any:
+    """What a text spells in JSON. Any other text, and anything but text, stays as it is."""
+    try:
+        return orjson.loads(value) if isinstance(value, str) else value
+    except orjson.JSONDecodeError:
+        return value
+
+
 def parsed(value: Any) -> Any:
-    """The object or array that a text spells in JSON; anything else as it is."""
-    if isinstance(value, str) and value[:64].lstrip().startswith(("{", "[")):
-        try:
-            return orjson.loads(value)
-        except orjson.JSONDecodeError:
-            pass
-    return value
+    """As `from_json`, for objects and arrays alone."""
+    return (
+        from_json(value) if isinstance(value, str) and value[:64].lstrip().startswith(("{", "[")) else value
+    )
+
+
+def unescaped(text: str) -> str:
+    """JSON text with its `\\u` escapes spelled out, as a model reads them. Other text stays as it is."""
+    if "\\u" not in text or from_json(text) is text:
+        return text
+    return _ESCAPES.sub(_spelled_out, text)
+
+
+def _spelled_out(escapes: re.Match[str]) -> str:
+    if escapes[0] == "\\\\":
+        return escapes[0]
+    characters = bytes.fromhex(escapes[0].replace("\\u", "")).decode("utf-16-be", "replace")
+    return orjson.dumps(characters).decode()[1:-1]
 
 
 def fields_of(value: object) -> Mapping[Any, Any] | None:
@@ -148,10 +173,7 @@ class _Walk:
 
     def text(self, data: object) -> str:
         if isinstance(data, Parts):
-            text = "".join(
-                ("\n\n" if at and at not in data.continued else "") + self.text(value)
-                for at, value in enumerate(data.values)
-            )
+            text = "".join(data.separator(at) + self.text(value) for at, value in enumerate(data.values))
         else:
             plain = self.plain(data, 1)
             self._spend(0, 0)

@@ -1,10 +1,14 @@
 """What a guard does about a violation."""
 
+import functools
 import inspect
+import logging
+import uuid
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 from uipath.core.guardrails import GuardrailValidationResult, GuardrailValidationResultType
 from uipath.platform import guardrails as uipath
@@ -15,9 +19,10 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.payload import Parts, fields_of, parsed
 from guardtrace._core.words import as_list
 from guardtrace.errors import ConfigError, GuardrailViolation
+from guardtrace.guards.memory import Masks
 from guardtrace.telemetry.facts import ActionKind
 from guardtrace.telemetry.recorder import logger
-from guardtrace.verdict import Scope, Stage, Verdict
+from guardtrace.verdict import Finding, Scope, Stage, Verdict
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -27,20 +32,32 @@ class Firing:
     check: Check
     verdict: Verdict
     data: Any
+    text: str | None
+    """The text that `data` was parsed from, if it was."""
     input: Any
     scope: Scope
     stage: Stage
     tool: str | None
+    attachments: Any
     io: Awaiting
-    ask: Callable[[Any], Awaitable[Any]] | None
+    masks: Callable[[], Masks]
+    judge: Callable[[Check, Any, str | None, bool], Awaitable[Verdict | None]]
+    """Asks a check about other data, and its text, at the same place. With True, a violation blocks."""
+    ask: Callable[..., Awaitable[Any]] | None
     """Pauses the run with a question, and returns the answer. None where a run cannot pause."""
+    recalled: bool
+    """Whether the verdict is the one from before a pause."""
+    located: dict[int, tuple[Finding, ...]]
+    """Filled by a mask: what it replaced in each piece."""
 
     def blocked(self, title: str | None = None, detail: str | None = None) -> GuardrailViolation:
-        trace = f" (trace {self.verdict.trace_id})" if self.verdict.trace_id else ""
         return GuardrailViolation(
             title or f"Guardrail {self.check.name!r} blocked the run",
-            detail or f"violation at {self.scope} scope, {self.stage} stage{trace}",
+            detail or f"violation at {self.scope} scope, {self.stage} stage",
             self.verdict,
+            self.scope,
+            self.stage,
+            self.tool,
         )
 
 
@@ -49,13 +66,23 @@ class Action:
 
     kind: ClassVar[ActionKind]
 
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same for two actions only if they do the same."""
+        return repr(self)
+
     @abstractmethod
     async def apply(self, firing: Firing) -> Any: ...
 
 
 @dataclass(frozen=True)
 class BlockAction(Action):
-    """Raise `GuardrailViolation`."""
+    """Raise `GuardrailViolation`.
+
+    Args:
+        title: The error's title. By default it names the guardrail.
+        detail: The error's detail. By default it gives the scope and stage.
+    """
 
     kind: ClassVar[ActionKind] = "block"
     title: str | None = None
@@ -66,8 +93,40 @@ class BlockAction(Action):
 
 
 @dataclass(frozen=True)
+class RefuseAction(Action):
+    """Answer with a message, and end the turn normally. Where an output has no place for one, block.
+
+    At tool scope, the model gets the message as an error result, and may try something else.
+
+    Args:
+        message: What to say.
+        retries: How often a refused answer is asked for again, with feedback, before the message is given.
+    """
+
+    kind: ClassVar[ActionKind] = "refuse"
+    message: str
+    retries: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.message, str) or not self.message.strip():
+            raise ConfigError("RefuseAction needs a message")
+        if type(self.retries) is not int or self.retries < 0:
+            raise ConfigError("RefuseAction's retries must be a whole number, zero or more")
+
+    async def apply(self, firing: Firing) -> Any:
+        violation = firing.blocked(detail=self.message)
+        violation.refusal, violation.retries = self.message, self.retries
+        raise violation  # A form that has a place for the message catches this.
+
+
+@dataclass(frozen=True)
 class LogAction(Action):
-    """Log to the `guardtrace` logger and go on. Neither the data nor the judge's reason is logged."""
+    """Log to the `guardtrace` logger and go on. Neither the data nor the judge's reason is logged.
+
+    Args:
+        severity_level: A `LoggingSeverityLevel`, or a level of `logging`.
+        message: Logged in place of the word "violation".
+    """
 
     kind: ClassVar[ActionKind] = "log"
     severity_level: int = LoggingSeverityLevel.WARNING
@@ -94,7 +153,10 @@ class LogAction(Action):
 class FilterAction(Action):
     """Remove fields by path, such as `user.email` or `rows[*].ssn`.
 
-    `fields` go at either stage, `input_fields` at pre and `output_fields` at post.
+    Args:
+        fields: Removed at either stage.
+        input_fields: Removed at pre.
+        output_fields: Removed at post.
     """
 
     kind: ClassVar[ActionKind] = "filter"
@@ -134,6 +196,10 @@ class CustomAction(Action):
     kind: ClassVar[ActionKind] = "custom"
     handler: Any
 
+    @functools.cached_property
+    def identity(self) -> str:
+        return uuid.uuid4().hex
+
     async def apply(self, firing: Firing) -> Any:
         verdict = firing.verdict
         result = GuardrailValidationResult(
@@ -142,27 +208,43 @@ class CustomAction(Action):
             flaggedAttachmentIds=[f.id for f in verdict.files if f.id and f.status == "flagged"] or None,
         )
         pieces = []
+        acting = _acting.set(verdict.reason)
         try:
             for piece in pieces_of(firing.data) or [""]:
-                new = self.handler.handle_validation_result(result, _copy(piece), firing.check.name)
+                new = self.handler.handle_validation_result(result, copied(piece), firing.check.name)
                 if inspect.iscoroutine(new):
                     new = await firing.io.run_user_coroutine(new)
                 pieces.append(piece if new is None else new)
         except uipath.GuardrailBlockException as block:
             violation = firing.blocked()
-            violation.title, violation.detail = block.title, block.detail  # These may quote the data.
+            violation.title = block.title  # Not in the message, since these may quote the data.
+            violation.detail = violation.detail if block.detail == verdict.reason else block.detail
         else:
             return with_pieces(firing.data, pieces[: len(pieces_of(firing.data))])
+        finally:
+            _acting.reset(acting)
         raise violation
+
+
+def _without_reason(record: logging.LogRecord) -> bool:
+    """uipath-platform's `LogAction` prints the reason, also where a subclass calls it."""
+    if reason := _acting.get():
+        record.msg, record.args = record.getMessage().replace(reason, "violation"), ()
+    return True
+
+
+_acting: Final[ContextVar[str]] = ContextVar("guardtrace_reason", default="")
+logging.getLogger(uipath.LogAction.__module__).addFilter(_without_reason)
 
 
 def as_action(action: Action | GuardrailAction) -> Action:
     """uipath-platform's own block and log actions become ours, since theirs print the judge's reason."""
     if isinstance(action, Action):
         return action
-    if type(action) is uipath.BlockAction:
+    handling = getattr(type(action), "handle_validation_result", None)
+    if isinstance(action, uipath.BlockAction) and handling is uipath.BlockAction.handle_validation_result:
         return BlockAction(action.title, action.detail)
-    if type(action) is uipath.LogAction:
+    if isinstance(action, uipath.LogAction) and handling is uipath.LogAction.handle_validation_result:
         return LogAction(action.severity_level, action.message)
     if isinstance(action, type) or not hasattr(action, "handle_validation_result"):
         raise ConfigError(
@@ -203,8 +285,8 @@ def _like(original: Sequence[Any], items: list[Any]) -> Sequence[Any]:
     return tuple(items) if isinstance(original, tuple) else items
 
 
-def _copy(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Keeps an action that edits in place from changing the caller's objects."""
     if type(value) is dict:
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if type(value) is list else value
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if type(value) is list else value

@@ -3,16 +3,23 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 import orjson
+from pydantic import SerializerFunctionWrapHandler, field_serializer
+from pydantic_core import to_jsonable_python
 from uipath.platform.action_center.tasks import TaskRecipient
 from uipath.platform.common import CreateEscalation, UiPathConfig, UiPathUrl
 
-from guardtrace._core.payload import fields_of, parsed, to_text
+from guardtrace._core.payload import fields_of, from_json, parsed, to_text
+from guardtrace._core.words import spelled
 from guardtrace.errors import ConfigError
+from guardtrace.guards import links
 from guardtrace.guards.actions import Action, Firing, pieces_of, with_pieces
 from guardtrace.telemetry.facts import ActionKind
+from guardtrace.verdict import Stage
+
+_WRAPPED: Final = {"pre": "Input", "post": "Output"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,13 @@ class EscalateAction(Action):
     """Pause by LangGraph's interrupt. With `app_name`, the interrupt is a task for UiPath's Action Center.
 
     Only an explicit approval or edit lets the run go on.
+
+    Args:
+        app_name: The Action Center app that shows the task.
+        app_folder_path: That app's folder.
+        assignee: The email address of whoever gets the task.
+        recipient: A user or group that gets it.
+        title: The review's title. By default it names the guardrail.
     """
 
     kind: ClassVar[ActionKind] = "escalate"
@@ -35,73 +49,117 @@ class EscalateAction(Action):
                 f"guardrail {firing.check.name!r}: EscalateAction needs a graph with a checkpointer, "
                 "and in an async node, an async call"
             )
-        answer = await firing.ask(self._task(firing) if self.app_name else self._question(firing))
-        fields = {"action": answer} if isinstance(answer, str) else fields_of(answer) or {}
-        decision, edit = str(fields.get("action")).strip().lower(), fields.get("data")
+        if self.app_name:
+            task = self._task(firing, links.flagged_files(firing.verdict, firing.attachments))
+            # Tasks of format 1 listed no files.
+            answer = await firing.ask(task, *([self._task(firing, {})] if firing.recalled else []))
+        else:
+            answer = await firing.ask(self._question(firing))
+        decision, edit = read_answer(answer)
         if decision == "edit" and edit is not None:
             return _edited(firing, edit)
         if decision != "approve":
             raise firing.blocked(detail="the reviewer did not approve")
         reviewed = "ReviewedInputs" if firing.stage == "pre" else "ReviewedOutputs"
         if isinstance(edit, Mapping) and edit.get(reviewed):
-            return _edited(firing, _from_json(edit[reviewed]))
+            return _edited(firing, _without_files(from_json(edit[reviewed]), firing.stage))
         return firing.data
 
     def _title(self, firing: Firing) -> str:
         return self.title or f"Review for guardrail {firing.check.name!r}"
 
     def _question(self, firing: Firing) -> dict[str, Any]:
-        return {
-            "title": self._title(firing),
-            "guardrail": firing.check.name,
-            "scope": firing.scope,
-            "stage": firing.stage,
-            "tool": firing.tool,
-            "reason": firing.verdict.reason,
-            "flagged_files": [file.id for file in firing.verdict.files if file.status == "flagged"],
-            "data": _shown(firing.data),
-        }
+        return Private(
+            {
+                "title": self._title(firing),
+                "guardrail": firing.check.name,
+                "scope": firing.scope,
+                "stage": firing.stage,
+                "tool": firing.tool,
+                "reason": firing.verdict.reason,
+                "flagged_files": [file.id for file in firing.verdict.files if file.status == "flagged"],
+                "data": _shown(firing.data),
+            }
+        )
 
-    def _task(self, firing: Firing) -> CreateEscalation:
-        shown = orjson.dumps(_shown(firing.data)).decode()
+    def _task(self, firing: Firing, files: dict[str, str]) -> "ReviewTask":
+        data = _shown(firing.data)
+        shown = orjson.dumps({"Files": files, _WRAPPED[firing.stage]: data} if files else data).decode()
         inputs, outputs = (
             (shown, "") if firing.stage == "pre" else (orjson.dumps(_shown(firing.input)).decode(), shown)
         )
         component = firing.tool or {"agent": "Agent", "llm": "LLM call"}.get(firing.scope, "Tool")
-        return CreateEscalation(
+        task = ReviewTask(
             title=self._title(firing),
             app_name=self.app_name,
             app_folder_path=self.app_folder_path,
             assignee=self.assignee,
             recipient=self.recipient,
-            data={
-                "GuardrailName": firing.check.name,
-                "GuardrailDescription": firing.check.description,
-                "GuardrailResult": firing.verdict.reason,
-                "ExecutionStage": f"{firing.stage.title()}Execution",
-                "TenantName": UiPathConfig.tenant_name or UiPathUrl(os.getenv("UIPATH_URL", "")).tenant_name,
-                "Component": component,
-                "Inputs": inputs,
-                "Outputs": outputs,
-                # Older versions of the Action Center app read these three.
-                "Tool": component,
-                "ToolInputs": inputs,
-                "ToolOutputs": outputs,
-            },
         )
+        task.data = Private(
+            GuardrailName=firing.check.name,
+            GuardrailDescription=firing.check.description,
+            GuardrailResult=firing.verdict.reason,
+            ExecutionStage=f"{firing.stage.title()}Execution",
+            TenantName=UiPathConfig.tenant_name or UiPathUrl(os.getenv("UIPATH_URL", "")).tenant_name,
+            Component=component,
+            Inputs=inputs,
+            Outputs=outputs,
+            # Older versions of the Action Center app read these three.
+            Tool=component,
+            ToolInputs=inputs,
+            ToolOutputs=outputs,
+        )
+        if trace := links.trace():
+            task.data["AgentTrace"] = trace
+        return task
+
+
+class Private(dict[str, Any]):
+    """A dict that prints its keys alone. An interrupt is an exception, and spans record the text of those."""
+
+    def __repr__(self) -> str:
+        return f"<for the reviewer: {', '.join(self)}>"
+
+
+class ReviewTask(CreateEscalation):
+    """UiPath's task under a class of our own, which LangGraph can be told to load.
+
+    Checkpoints store it by module and name.
+    """
+
+    @field_serializer("recipient", mode="wrap")
+    def _plain_recipient(self, recipient: Any, write: SerializerFunctionWrapHandler) -> Any:
+        return to_jsonable_python(write(recipient))
+
+
+def read_answer(answer: Any) -> tuple[str | None, Any]:
+    """`approve`, `edit` or None for anything else; and the data that came with it."""
+    fields = {"action": answer} if isinstance(answer, str) else fields_of(answer) or {}
+    return spelled(fields.get("action"), ("approve", "edit")), fields.get("data")
+
+
+def subject_of(question: Any) -> list[Any]:
+    """The parts of a question that say what it is about, and that a checkpoint gives back unchanged."""
+    fields = fields_of(question) or {}
+    data = fields.get("data")
+    if "app_name" in fields and isinstance(data, dict):
+        data = {key: value for key, value in data.items() if key != "AgentTrace"}
+    return [
+        *(fields.get(name) for name in ("title", "scope", "stage", "tool", "reason", "flagged_files")),
+        data,
+    ]
+
+
+def _without_files(edit: Any, stage: Stage) -> Any:
+    wrapped = isinstance(edit, dict) and edit.keys() == {"Files", _WRAPPED[stage]}
+    return edit[_WRAPPED[stage]] if wrapped else edit
 
 
 def _shown(data: Any) -> Any:
     """The data in JSON's types: its one piece, or a list of its several."""
     pieces = [piece if isinstance(piece, str) else parsed(to_text(piece)) for piece in pieces_of(data)]
     return pieces[0] if len(pieces) == 1 else pieces
-
-
-def _from_json(value: Any) -> Any:
-    try:
-        return orjson.loads(value) if isinstance(value, str) else value
-    except orjson.JSONDecodeError:
-        return value  # The reviewer typed plain text.
 
 
 def _edited(firing: Firing, edit: Any) -> Any:

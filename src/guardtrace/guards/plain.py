@@ -8,7 +8,9 @@ from guardtrace._core.evaluation import Environment
 from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace.errors import ConfigError
 from guardtrace.guards.guard import Guard, guards_of
-from guardtrace.guards.runner import Site, enforce
+from guardtrace.guards.memory import RunMemory
+from guardtrace.guards.runner import Gate
+from guardtrace.guards.site import Site
 
 
 async def enforce_plain(
@@ -27,5 +29,7 @@ async def enforce_plain(
     given = guards_of(guards if isinstance(guards, Iterable) else [guards], None)
     if given and not any(guard.applies(where, when) for guard in given):
         raise ConfigError(f"none of these guards can run at {where} scope, {when} stage")
-    applying = [guard for guard in given if guard.applies(where, when, tool)]
-    return await enforce(applying, data, Site(io, environment, where, when, attachments, input, tool))
+    run = RunMemory(thread)
+    applying = [guard.now(run) for guard in given if guard.applies(where, when, tool)]
+    site = Site(io, environment, run, where, when, attachments, input, tool)
+    return await Gate(applying, data, site).finish()

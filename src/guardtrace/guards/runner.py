@@ -1,81 +1,105 @@
 """Runs guards on some data: their order, their concurrency, their actions, and what an error means."""
 
 import contextlib
-import itertools
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Final
 
+from guardtrace._core.check import Check
 from guardtrace._core.data import Data
-from guardtrace._core.driver import AWAITING, Awaiting, Pending
-from guardtrace._core.evaluation import Environment, Evaluation
-from guardtrace._core.files import entries_of, id_of, mentioned, plan_files
-from guardtrace._uipath.wire import execution_source
+from guardtrace._core.driver import AWAITING, Pending
+from guardtrace._core.files import entries_of, id_of, mentioned
+from guardtrace._core.payload import Parts
 from guardtrace.errors import GuardrailError
-from guardtrace.guards.actions import Firing
+from guardtrace.guards import shadow
+from guardtrace.guards.actions import BlockAction, Firing, copied
 from guardtrace.guards.guard import Guard
-from guardtrace.verdict import Scope, Stage, Verdict
+from guardtrace.guards.question import Question, inside_a_guard
+from guardtrace.guards.site import Site
+from guardtrace.verdict import Finding, Verdict
 
-
-class Memory(Protocol):
-    """What lets a paused run go on without judging anything twice."""
-
-    def recall(self, *question: object) -> Verdict | None: ...
-
-    def note(self, verdict: Verdict, *question: object) -> None: ...
-
-    async def ask(self, question: Any) -> Any: ...
+_UNCHANGEABLE: Final = "this call is nested where its data can be stopped but not changed or reviewed"
 
 
 @dataclass(slots=True, repr=False)
-class Site:
-    """One place in one run where guards apply. It gathers their verdicts."""
+class Outcome:
+    """What one guard made of the data."""
 
-    io: Awaiting
-    environment: Environment
-    """For guards that have no client of their own."""
-    scope: Scope
-    stage: Stage
-    attachments: Any = ()
-    input: Any = None
-    tool: str | None = None
-    memory: Memory | None = None
-    act: bool = True
-    """False where the caller routes on the verdicts itself, and no action runs."""
-    verdicts: list[tuple[Guard, Verdict]] = field(default_factory=list)
+    guard: Guard
+    verdict: Verdict
+    before: Any
+    after: Any
+    located: dict[int, tuple[Finding, ...]] = field(default_factory=dict)
 
 
-async def enforce(guards: Sequence[Guard], value: Any, site: Site, text: str | None = None) -> Any:
-    """Apply the guards in order, and return the data to go on with: `value` itself if nothing changed it."""
-    data = Data(value, site.input, site.stage, text)
-    positions = itertools.count()
-    for group in _groups(guards):
-        turns = [_Turn(guard, data, site) for guard in group]
+class Gate:
+    """Applies guards to one piece of data, in order. Give it guards as `Guard.now` returns them."""
+
+    def __init__(self, guards: Sequence[Guard], value: Any, site: Site, text: str | None = None) -> None:
+        self.site = site
+        self.outcomes: list[Outcome] = []
+        """Of each guard that has had its verdict."""
+        self._data = Data(value, site.input, site.stage, text)
+        self._text = text
+        self._groups = _groups(guards)
+        self._turns: list[_Turn] | None = None
+        self._position = 0
+
+    async def start(self) -> None:
+        """Ask the first guards in the background. Then `finish` or `abandon` must follow."""
+        if self._turns is None:
+            await self._begin(next(self._groups, []), in_background=True)
+
+    @property
+    def pending(self) -> list[Pending[None]]:
+        """The requests that have been started and are not over."""
+        return [turn.pending for turn in self._turns or () if turn.pending and not turn.pending.done()]
+
+    async def finish(self) -> Any:
+        """Return the data to go on with: the value itself if nothing changed it."""
         try:
-            for turn in turns:
-                await turn.begin(next(positions), at_once=len(turns) > 1)
-            for turn in turns:
-                value = await turn.settle()
-                if not site.act and must_stop(site.verdicts):
-                    return value
+            while True:
+                if self._turns is None:
+                    await self._begin(next(self._groups, []), in_background=False)
+                if not self._turns:
+                    return self._data.value
+                for turn in self._turns:
+                    value = await turn.settle(self.outcomes)
+                    if not self.site.act and must_stop(self.outcomes):
+                        return value
+                    if value is not self._data.value:
+                        self._data, self._text = Data(value, self.site.input, self.site.stage), None
+                self._turns = None
         finally:
-            for turn in turns:
-                turn.abandon()
-        if value is not data.value:
-            data = Data(value, site.input, site.stage)
-    return value
+            self.abandon()
+
+    def abandon(self) -> None:
+        for turn in self._turns or ():
+            turn.abandon()
+
+    async def _begin(self, group: list[Guard], in_background: bool) -> None:
+        self._turns = [_Turn(guard, self._data, self._text, self.site) for guard in group]
+        at_once = in_background or sum(guard.enforces for guard in group) > 1
+        try:
+            for turn in self._turns:
+                await turn.begin(self._position, at_once)
+                self._position += 1
+        except BaseException:
+            self.abandon()
+            raise
 
 
-def must_stop(verdicts: Sequence[tuple[Guard, Verdict]]) -> bool:
+def must_stop(outcomes: Sequence[Outcome]) -> bool:
     """Whether a guard that does more than log has found a violation."""
-    return any(guard.buffers_output and not verdict for guard, verdict in verdicts)
+    return any(each.guard.buffers_output and not each.verdict for each in outcomes)
 
 
 def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
-    """Neighbours that may be asked at once: remote guards that leave the data as it is."""
+    """Neighbours that may be asked at once: those that leave the data as it is, and do not run in place."""
     group: list[Guard] = []
     for guard in guards:
-        if guard.check.remote and not guard.rewrites:
+        if not guard.enforces or (guard.check.remote and not guard.rewrites):
             group.append(guard)
             continue
         if group:
@@ -89,107 +113,145 @@ def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
 class _Turn:
     """One guard's evaluation, whose span stays open until it is known whether the action fired."""
 
-    __slots__ = (
-        "_data",
-        "_environment",
-        "_evaluation",
-        "_guard",
-        "_pending",
-        "_question",
-        "_recalled",
-        "_site",
-    )
+    __slots__ = ("_data", "_guard", "_noted_as", "_question", "_recalled", "_site", "_text", "pending")
 
-    def __init__(self, guard: Guard, data: Data, site: Site) -> None:
+    def __init__(self, guard: Guard, data: Data, text: str | None, site: Site) -> None:
+        if not site.changeable and guard.action.kind in ("escalate", "mask"):
+            guard = guard.changed(action=BlockAction(detail=_UNCHANGEABLE))
         self._guard = guard
-        self._environment = guard.client.environment if guard.client else site.environment
         self._data = data
+        self._text = text
         self._site = site
-        self._evaluation: Evaluation | None = None
-        self._pending: Pending[None] | None = None
+        self._question: Question | None = None
         self._recalled: Verdict | None = None
-        self._question: tuple[object, ...] = ()
+        self._noted_as: tuple[object, ...] = ()
+        self.pending: Pending[None] | None = None
 
     async def begin(self, position: int, at_once: bool) -> None:
-        guard, site = self._guard, self._site
+        guard, site, data = self._guard, self._site, self._data
         attachments, text = site.attachments, None
+        if guard.skip:
+            return self._ask(data, None, attachments).evaluation.finish(skipped=guard.skip)
         picks_files = guard.tool_files and site.scope == "tool"
-        if picks_files or site.memory or at_once:
+        if picks_files or site.pauses or guard.check.remote:
             with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
-                text = await self._data.text(site.io)
+                text = await data.text(site.io)
         if picks_files and attachments:
             attachments = await site.io.offload(mentioned, attachments, text or "")
-        if site.memory and text is not None:
-            self._question = (site.scope, site.stage, site.tool, position, guard.check.name, site.input, text)
-            recalled = site.memory.recall(*self._question)
-            # It stands if the resumed run has lost its files, but not if it has gained one.
+        if guard.mode == "shadow":
+            return self._shadow(text, attachments)
+        if site.pauses and text is not None:
+            self._noted_as = (site.scope, site.stage, site.tool, position, guard.check.name, site.input, text)
+            recalled = site.pauses.recall(*self._noted_as)
+            # Reuse the verdict unless files were added.
             if recalled is not None and {*map(id_of, entries_of(attachments))} <= {
-                f.id for f in recalled.files
+                file.id for file in recalled.files
             }:
                 self._recalled = recalled
-                return
-        files = plan_files(
-            attachments,
-            guard.check.applies_to,
-            site.scope,
-            guard.tool_files,
-            reads_local=guard.check.reads_local_files,
-        )
-        fail_fast = guard.action.kind == "block"
-        evaluation = Evaluation(
-            self._environment, guard.check, site.scope, site.stage, self._data, files, fail_fast=fail_fast
-        )
-        if not guard.enabled_for_evals and execution_source() == "eval":
-            evaluation.finish(skipped="evaluation_run")
-            return
-        self._evaluation = evaluation
-        if at_once:
-            self._pending = site.io.start(evaluation.run(AWAITING))
+                return None
+        self._question = question = self._ask(data, text, attachments)
+        overlaps = guard.check.remote or (site.part == "window" and site.io is AWAITING)
+        if at_once and overlaps and question.needs_request:
+            self.pending = site.io.start(question.decide(AWAITING))
         else:
-            await evaluation.run(site.io)
+            await question.decide(site.io)
+        return None
 
-    async def settle(self) -> Any:
+    async def settle(self, outcomes: list[Outcome]) -> Any:
         """Wait for the verdict, record it and act on it."""
         guard, site = self._guard, self._site
-        if self._pending is not None:
-            await site.io.wait(self._pending)
-        verdict, refusal = self._recalled, None
-        if (evaluation := self._evaluation) is not None:
-            self._evaluation = None
-            verdict, refusal = self._record(evaluation)
+        if self.pending is not None:
+            await site.io.wait(self.pending)
+        verdict, refusal, question = self._recalled, None, self._question
+        if question is not None:
+            self._question = None
+            verdict, refusal = self._record(question)
         value = self._data.value
         if verdict is not None:
-            site.verdicts.append((guard, verdict))
-            if site.memory and self._question and refusal is None:
-                site.memory.note(verdict, *self._question)
+            outcomes.append(outcome := Outcome(guard, verdict, value, value))
+            if site.pauses and self._noted_as and refusal is None:
+                site.pauses.note(verdict, *self._noted_as)
             if self._fires(verdict, refusal):
-                ask = site.memory.ask if site.memory else None
-                firing = Firing(
-                    guard.check, verdict, value, site.input, site.scope, site.stage, site.tool, site.io, ask
-                )
-                value = await guard.action.apply(firing)
+                value = outcome.after = await self._act(outcome)
+                if guard.action.kind == "escalate":
+                    Question.approve(guard, site, verdict, question)
         if refusal is not None:
             raise refusal
         return value
 
     def abandon(self) -> None:
         """End an evaluation that was not settled, because an earlier guard or the caller stopped the run."""
-        if (evaluation := self._evaluation) is None:
+        if (question := self._question) is None:
             return
-        if self._pending is None or self._pending.done():
-            evaluation.finish()
+        self._question = None
+        if self.pending is None or self.pending.done():
+            question.evaluation.finish()
         else:
-            self._pending.add_done_callback(lambda _: evaluation.finish())
-            self._pending.cancel()
+            self.pending.add_done_callback(lambda _: question.evaluation.finish())
+            self.pending.cancel()
 
-    def _record(self, evaluation: Evaluation) -> tuple[Verdict | None, GuardrailError | None]:
-        guard, result = self._guard, evaluation.result
+    def _ask(self, data: Data, text: str | None, attachments: Any) -> Question:
+        return Question(self._guard, self._site, data, text, attachments)
+
+    def _shadow(self, text: str | None, attachments: Any) -> None:
+        guard, site, data = self._guard, self._site, self._data
+        if text is None or not guard.check.remote:  # The run goes on, and may change the data.
+            value = data.value
+            value = value.replace(copied(list(value.values))) if isinstance(value, Parts) else copied(value)
+            data = Data(value, copied(site.input), site.stage, self._text)
+        question = self._ask(data, text, attachments)
+
+        def finish() -> None:
+            result = question.evaluation.result
+            violated = isinstance(result, Verdict) and not result
+            question.evaluation.finish(action=guard.action.kind if violated else None)
+
+        if not shadow.queue.submit(question.decide, guard.check.remote, finish):
+            question.evaluation.finish(skipped="queue_full")
+
+    async def _act(self, outcome: Outcome) -> Any:
+        guard, site = self._guard, self._site
+        firing = Firing(
+            check=guard.check,
+            verdict=outcome.verdict,
+            data=outcome.before,
+            text=self._text,
+            input=site.input,
+            scope=site.scope,
+            stage=site.stage,
+            tool=site.tool,
+            attachments=site.attachments,
+            io=site.io,
+            masks=site.masks or (lambda: site.run.masks),
+            judge=self._judge,
+            ask=site.pauses.ask if site.pauses else None,
+            recalled=self._recalled is not None,
+            located=outcome.located,
+        )
+        with inside_a_guard():
+            value = await guard.action.apply(firing)
+        if not site.changeable and value is not outcome.before and value != outcome.before:
+            raise firing.blocked(detail=_UNCHANGEABLE)
+        return value
+
+    async def _judge(self, check: Check, value: Any, text: str | None, blocks: bool) -> Verdict | None:
+        action = BlockAction(detail="the data is still flagged after masking")
+        guard = self._guard.changed(check=check, action=action, on_error="raise")
+        site = dataclasses.replace(
+            self._site, act=blocks, attachments=self._site.attachments if blocks else ()
+        )
+        await (gate := Gate([guard], value, site, text)).finish()
+        return gate.outcomes[0].verdict if gate.outcomes else None
+
+    def _record(self, question: Question) -> tuple[Verdict | None, GuardrailError | None]:
+        guard, evaluation = self._guard, question.evaluation
+        result = evaluation.result
         assert result is not None
         if isinstance(result, GuardrailError):
             allowed = guard.fails_open_on(result)
             evaluation.finish(allowed=allowed)
             return None, None if allowed else result
-        stops_anyway = not result and (guard.action.kind == "block" or not self._site.act)
+        stops_anyway = not result and (guard.action.kind in ("block", "refuse") or not self._site.act)
         if result.degraded and guard.on_degraded == "raise" and not stops_anyway:
             evaluation.fail(
                 GuardrailError("degraded", "a file in scope went unjudged, and on_degraded is 'raise'")

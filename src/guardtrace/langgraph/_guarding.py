@@ -1,50 +1,184 @@
 """One guarded call. Nodes, middleware and decorators all check their data through this."""
 
-from collections.abc import Awaitable, Callable, Container, Sequence
-from typing import Any, TypeVar
+import contextlib
+import weakref
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Final, TypeVar, cast
 
 from langchain_core.messages import BaseMessage
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
-from guardtrace._core.driver import BLOCKING, Awaiting
-from guardtrace._core.files import Inline
-from guardtrace._core.payload import Parts
+from guardtrace._core.driver import Awaiting
+from guardtrace._core.payload import to_text
 from guardtrace.default_client import default_client
-from guardtrace.errors import ConfigError, GuardrailViolation
+from guardtrace.errors import STOPS, also
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.runner import Site, enforce
-from guardtrace.langgraph._compat.quiet import quietly
+from guardtrace.guards.memory import Masks, RunMemory
+from guardtrace.guards.receipts import Receipts, ThreadRecord
+from guardtrace.guards.runner import Gate, Outcome
+from guardtrace.guards.site import Site
+from guardtrace.langgraph import _journal
+from guardtrace.langgraph._compat.listeners import quiet
 from guardtrace.langgraph._compat.task import Task
-from guardtrace.langgraph._content.files import run_files
-from guardtrace.langgraph._content.messages import Reading
+from guardtrace.langgraph._content.attachments import attachments_in
+from guardtrace.langgraph._content.files import Finder, once_each
 from guardtrace.langgraph._journal import MISSING, Journal
-from guardtrace.langgraph._scrub import scrub
-from guardtrace.verdict import Scope, Stage, Verdict
+from guardtrace.telemetry.facts import Part
+from guardtrace.verdict import Scope, Stage
 
 T = TypeVar("T")
+MASKS_IN_ORDER: Final = "masks in order"
+"""The run's note that its placeholders take those of the conversation into account."""
+_runs: Final[weakref.WeakKeyDictionary[Any, RunMemory]] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def past_retries() -> Iterator[None]:
+    """Make our errors pass retry and fallback middleware, which would take them for the call's own."""
+    try:
+        yield
+    except STOPS as stop:
+        stop.__class__ = also(cast(Any, type(stop)), GraphBubbleUp)
+        raise
+
+
+def run_of(task: Task) -> RunMemory:
+    """What is remembered of the outermost graph's run. Outside a graph, each call is a run."""
+    if task.run is None:
+        return RunMemory(task.thread)
+    root = task.root
+    return _runs.get(root.run) or _runs.setdefault(root.run, RunMemory(root.thread))
 
 
 class Guarding:
-    __slots__ = ("_files", "_guards", "_results", "_state", "act", "io", "task", "verdicts")
-
     def __init__(
-        self, guards: Sequence[Guard], io: Awaiting, state: Any = None, files: Any = None, act: bool = True
+        self,
+        guards: Sequence[Guard],
+        io: Awaiting,
+        state: Any = None,
+        *,
+        files: list[Any] | None = None,
+        record: ThreadRecord | None = None,
+        act: bool = True,
+        changeable: bool = True,
     ) -> None:
         self.io = io
         self.task = Task()
+        self.run = run_of(self.task)
+        self.guards = [guard.now(self.run) for guard in guards]
         self.act = act
-        self.verdicts: list[tuple[Guard, Verdict]] = []
-        self._guards = guards
+        self.changeable = changeable
+        self.record = record
+        self.outcomes: list[Outcome] = []
+        """Of what was new, and not of history."""
+        self.conversation: Sequence[Any] | None = None
+        """The messages around this call, where they are not the graph's."""
+        self.produced: tuple[str, Any] | None = None
+        """The call's key in the journal, and its result while that is unchecked."""
+        self.carried: list[str | None] = []
+        """Ids of the files in the state fields that are being judged."""
+        self._environment = default_client().environment
         self._state = state
         self._files = files
-        self._results: dict[str, Any] = {}
+        self._receipts: dict[bytes, Receipts] = {}
 
     def at(self, scope: Scope, stage: Stage, tool: str | None = None) -> list[Guard]:
         """The guards that apply here."""
-        return [guard for guard in self._guards if guard.applies(scope, stage, tool)]
+        return [guard for guard in self.guards if guard.applies(scope, stage, tool)]
 
     def buffers_output(self, scope: Scope, tool: str | None = None) -> bool:
         return any(guard.buffers_output for guard in self.at(scope, "post", tool))
+
+    @property
+    def may_pause(self) -> bool:
+        pausing = (guard.enforces and guard.action.kind in ("escalate", "custom") for guard in self.guards)
+        return self.changeable and any(pausing) and self.task.checkpointer is not None
+
+    def receipts(self, guard: Guard) -> Receipts:
+        if (key := guard.key + id(guard.client).to_bytes(8)) not in self._receipts:
+            self._receipts[key] = Receipts(guard, self._environment, self.run.thread, self.record)
+        return self._receipts[key]
+
+    def masks(self) -> Masks:
+        """The conversation's placeholders. Those that it already shows are never given to a new value."""
+        masks = self.run.masks
+        if self.record:
+            masks.restore(self.record.stored.get("masks", {}))
+        if MASKS_IN_ORDER not in self.run.notes:
+            self.run.notes[MASKS_IN_ORDER] = True
+            messages = self.conversation or self.task.read(["messages"]).get("messages")
+            for message in messages if isinstance(messages, list) else ():
+                masks.reserve(
+                    to_text([message.content, getattr(message, "tool_calls", ())])
+                    if isinstance(message, BaseMessage)
+                    else ""
+                )
+        return masks
+
+    def record_update(self) -> dict[str, Any]:
+        """What the thread's record lacks."""
+        if self.record is None:
+            return {}
+        masking = any(guard.action.kind == "mask" for guard in self.guards)
+        return self.record.update(dict(self.run.masks.names) if masking else {})
+
+    async def gate(
+        self,
+        guards: Sequence[Guard],
+        scope: Scope,
+        stage: Stage,
+        data: Any,
+        *,
+        input: Any = None,
+        tool: str | None = None,
+        text: str | None = None,
+        files: Sequence[Any] = (),
+        part: Part = "turn",
+    ) -> Gate:
+        """`files` are the data's own. The run's files go with what is new."""
+        if part == "turn":
+            if self._files is None:
+                by_mention = scope == "tool" and any(guard.tool_files for guard in guards)
+                self._files = await Finder(self.task, self.run, self.io).files(self._state, by_mention)
+            if scope == "tool" and any(guard.tool_files for guard in guards):
+                files = [*files, *attachments_in(data)]
+            files = [*self._files, *files]
+        pauses = await Journal.of(self.task, self.io) if self.may_pause and part != "window" else None
+        site = Site(
+            *(
+                self.io,
+                self._environment,
+                self.run,
+                scope,
+                stage,
+                once_each(files),
+                input,
+                tool,
+                pauses,
+                part,
+            ),
+            act=self.act,
+            changeable=self.changeable,
+            masks=self.masks,
+            carried=self.carried,
+        )
+        return Gate(guards, data, site, text)
+
+    async def finish(self, gate: Gate) -> Any:
+        """The data to go on with. Before a pause, the journal gets what the resumed run will need."""
+        try:
+            return await gate.finish()
+        except GraphInterrupt as raised:
+            pause = raised
+        finally:
+            if gate.site.part == "turn":
+                self.outcomes += gate.outcomes
+        # Outside the handler: a failure to save would print the pause, which may hold the data.
+        if journal := await Journal.of(self.task, self.io):
+            if self.produced:
+                await _journal.write(self.task, self.io, "result", *self.produced)
+            await journal.stop(self.task, self.io, paused=True)
+        raise pause
 
     async def check(
         self,
@@ -55,92 +189,22 @@ class Guarding:
         input: Any = None,
         tool: str | None = None,
         text: str | None = None,
-        inline: int = 0,
-        source: Sequence[BaseMessage] = (),
     ) -> Any:
-        """The data to go on with. If it is blocked, the `source` messages are taken out of the thread."""
-        guards = self.at(scope, stage, tool)
-        if not guards:
+        """Check a value that is no message."""
+        if not (guards := self.at(scope, stage, tool)):
             return data
-        if self._files is None:
-            self._files = run_files(self.task, self._state)
-        journal = await self._journal()
-        files = [*self._files, *[Inline({})] * inline]
-        site = Site(
-            self.io,
-            default_client().environment,
-            scope,
-            stage,
-            files,
-            input,
-            tool,
-            journal,
-            self.act,
-            self.verdicts,
+        return await self.finish(
+            await self.gate(guards, scope, stage, data, input=input, tool=tool, text=text)
         )
-        try:
-            return await enforce(guards, data, site, text)
-        except GraphInterrupt as raised:
-            pause = raised
-        except GuardrailViolation:
-            if source:
-                await scrub(self.task, self.io, source)
-            raise
-        if journal:  # Outside the handler: a failure to save would print the pause, which holds the data.
-            await journal.save(self.task, self._saver_io(), self._results)
-        raise pause
 
-    async def check_messages(
-        self,
-        scope: Scope,
-        stage: Stage,
-        messages: Sequence[BaseMessage],
-        *,
-        input: Any = None,
-        tool: str | None = None,
-        skip_calls: Container[str] = (),
-        fields: dict[str, Any] | None = None,
-    ) -> list[BaseMessage]:
-        """Check messages as one text, with `fields` if any, which are rewritten in place."""
-        if not self.at(scope, stage, tool):
-            return list(messages)
-        reading = Reading(messages, skip_calls)
-        parts = reading.parts.replace([*reading.parts.values, fields]) if fields else reading.parts
-        if stage == "post" and not parts.values and not reading.inline:
-            return list(messages)
-        checked: Parts = await self.check(
-            scope, stage, parts, input=input, tool=tool, inline=reading.inline, source=messages
-        )
-        if checked is parts:
-            return list(messages)
-        if fields and checked.values[-1] is not fields:
-            rewrite_fields(fields, checked.values[-1])
-        return reading.rewritten(checked.values[: len(reading.parts.values)])
-
-    async def produce(self, call: Callable[[], Awaitable[T]], hold: bool, *identity: object) -> T:
-        """Make the guarded call, unless a reviewer has been shown its result: then that result stands."""
-        journal = await self._journal() if hold else None
+    async def produce(
+        self, call: Callable[[], Awaitable[T]], hold: bool, journal: Journal | None, *identity: object
+    ) -> T:
+        """Make the guarded call, unless an earlier attempt has: then its result stands."""
         key = journal.next_key(*identity) if journal else ""
-        result: Any = journal.result(key) if journal else MISSING
+        result: Any = journal.entry("result", key) if journal else MISSING
         if result is MISSING:
-            result = await (quietly(call) if hold else call())
-            self._results = {key: result} if journal else {}
+            with quiet() if hold else contextlib.nullcontext():
+                result = await call()
+        self.produced = (key, result) if journal else None
         return result  # type: ignore[no-any-return]
-
-    async def _journal(self) -> Journal | None:
-        may_pause = any(guard.action.kind in ("escalate", "custom") for guard in self._guards)
-        if not may_pause or self.task.checkpointer is None or self.task.scratchpad is None:
-            return None
-        if self.io is BLOCKING and self.task.on_graphs_loop() and hasattr(self.task.checkpointer, "loop"):
-            return None  # A sync call in an async node would wait for a checkpointer that needs this thread.
-        return await Journal.of(self.task, self._saver_io())
-
-    def _saver_io(self) -> Awaiting:
-        return self.io if self.task.on_graphs_loop() else BLOCKING
-
-
-def rewrite_fields(fields: dict[str, Any], new: Any) -> None:
-    """Make `fields` equal to what an action returned; a field that it removed becomes None."""
-    if not isinstance(new, dict):
-        raise ConfigError(f"an action replaced a dict of fields with {type(new).__name__}")
-    fields.update(dict.fromkeys(fields) | new)

@@ -1,30 +1,40 @@
-"""Lets a paused run go on exactly where the reviewer saw it.
+"""Lets a run that a guard stopped go on exactly where it was.
 
 LangGraph resumes a node by running it again from the top. Left alone, the judge would be asked again and
 might pass what was rejected; a model would write a new answer that inherits the old one's approval; and a
-tool would act twice. So when a guard pauses, its verdicts and the result under review are written beside
+tool would act twice. So when a guard pauses or fails, its verdicts and the task's results are written beside
 the checkpoint, and each answer is tied to the question that was shown. Nothing is written for a run that
-does not pause. (`@task` would store every result, blocked ones too, and stream it.)
+goes through. (`@task` would store every result, blocked ones too, and stream it.)
 
-An entry is a pending write `(CHANNEL, [kind, key, value])`. Paused threads hold them, so the form is fixed.
+An entry is a pending write `(CHANNEL, [kind, key, value])`. Threads hold them, so the form is fixed.
 """
 
+import asyncio
+import concurrent.futures
 import contextlib
 import uuid
 import weakref
 from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, Final
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from guardtrace._core.driver import Awaiting
-from guardtrace._core.payload import digest, fields_of
-from guardtrace.langgraph._compat.task import Task
+from guardtrace._core.context import setting
+from guardtrace._core.driver import AWAITING, Awaiting
+from guardtrace._core.payload import digest
+from guardtrace.guards.escalation import subject_of
+from guardtrace.langgraph._compat.task import ANSWERS_CHANNEL, Task, call_saver
+from guardtrace.telemetry.recorder import logger
 from guardtrace.verdict import Verdict
 
 CHANNEL: Final = "guardtrace"
 MISSING: Final = object()
+
+_Flight = concurrent.futures.Future[None]
+_own_flights: Final[ContextVar[tuple[_Flight, ...]]] = ContextVar("guardtrace_flights", default=())
 
 
 class Journal:
@@ -32,24 +42,31 @@ class Journal:
 
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], Any] = {}
-        self._unsaved: dict[tuple[str, str], Any] = {}
+        self._verdicts: list[tuple[tuple[object, ...], Verdict]] = []
+        self._results: dict[str, Any] = {}
+        self._flights: set[_Flight] = set()
         self._uses: Counter[str] = Counter()
         self._loaded = False
+        self._stopped = False
 
     @staticmethod
-    async def of(task: Task, io: Awaiting) -> "Journal":
+    async def of(task: Task, io: Awaiting) -> "Journal | None":
+        """None where nothing can be stored."""
+        if task.checkpointer is None or task.saver_is_busy(io):
+            return None
         # A scratchpad cannot be weakly referred to, but this function of its own lives exactly as long.
         journal = _journals.setdefault(task.scratchpad.get_null_resume, Journal())
-        if task.resuming and not journal._loaded:
+        if not journal._loaded and task.resuming:
             await journal._load(task, io)
+        journal._loaded = True
         return journal
 
     def recall(self, *question: object) -> Verdict | None:
-        verdict = self._entries.get(("verdict", digest(*question)))
+        verdict = self._entries.get(("verdict", digest(*question))) if self._entries else None
         return verdict if isinstance(verdict, Verdict) else None
 
     def note(self, verdict: Verdict, *question: object) -> None:
-        self._unsaved["verdict", digest(*question)] = verdict
+        self._verdicts.append((question, verdict))
 
     def next_key(self, *call: object) -> str:
         """A key for this call that tells it from an equal call made earlier in the task."""
@@ -57,62 +74,107 @@ class Journal:
         self._uses[key] += 1
         return f"{key}:{self._uses[key]}"
 
-    def result(self, key: str) -> Any:
-        return self._entries.get(("result", key), MISSING)
+    def entry(self, kind: str, key: str) -> Any:
+        return self._entries.get((kind, key), MISSING)
 
-    async def ask(self, question: Any) -> Any:
-        answer = self._entries.get(("answer", self.next_key(*_shown(question))), MISSING)
-        if answer is MISSING:
+    async def ask(self, question: Any, *same: Any) -> Any:
+        """The answer that was given to this question, or to one of the other forms in `same`."""
+        forms = [question, *(each for each in same if each != question)]
+        answers = [self.entry("answer", self.next_key(*subject_of(each))) for each in forms]
+        if (answer := next((each for each in answers if each is not MISSING), MISSING)) is MISSING:
             while True:
                 interrupt(question)  # What it returns was the answer to some other question.
         with contextlib.suppress(GraphInterrupt):
             interrupt(question)  # Keeps LangGraph's count of the task's interrupts in step.
         return answer
 
-    async def save(self, task: Task, io: Awaiting, results: dict[str, Any]) -> None:
-        entries, self._unsaved = self._unsaved, {}
-        entries.update((("result", key), result) for key, result in results.items())
-        for (kind, key), value in entries.items():
-            await _write(task, io, kind, key, value)
+    @contextlib.contextmanager
+    def flight(self) -> Iterator[None]:
+        """Marks a guarded call as under way, so that a stop beside it waits for its result."""
+        self._flights.add(flight := _Flight())
+        flight.set_running_or_notify_cancel()
+        try:
+            with setting(_own_flights, (*_own_flights.get(), flight)):
+                yield
+        finally:
+            self._flights.discard(flight)
+            _land(flight)
+
+    async def keep(self, task: Task, io: Awaiting, key: str, result: Any) -> None:
+        """Hold on to a finished call's result, in case another call of this task stops it."""
+        self._results[key] = result
+        if self._stopped:
+            await self._save_results(task, io)
+
+    async def stop(self, task: Task, io: Awaiting, *, paused: bool, wait: bool = True) -> None:
+        """Store what a second attempt must not do again. A verdict's reason is stored only for a review."""
+        self._stopped = True
+        for flight in _own_flights.get():
+            _land(flight)
+        if wait and (io is AWAITING or not _loop_is_running()):
+            for flight in list(self._flights):
+                await io.wait(flight)
+        while paused and self._verdicts:
+            question, verdict = self._verdicts.pop()
+            await write(task, io, "verdict", digest(*question), verdict)
+        await self._save_results(task, io)
+
+    async def _save_results(self, task: Task, io: Awaiting) -> None:
+        while self._results:
+            await try_to_write(task, io, "result", *self._results.popitem())
 
     async def _load(self, task: Task, io: Awaiting) -> None:
-        saved = await io.call(task.checkpointer, "get_tuple", task.checkpoint)
+        saved = await call_saver(task.checkpointer, io, "get_tuple", task.checkpoint)
         own: dict[str, Any] = {}
         for task_id, channel, value in (saved and saved.pending_writes) or ():
-            if channel == CHANNEL and task_id == _entry_id(task, value[0], value[1]):
+            if channel == CHANNEL and task_id == entry_id(task.id, value[0], value[1]):
                 self._entries[value[0], value[1]] = value[2]
             elif task_id == task.id:
                 own[channel] = value
-        self._loaded = True
-        scratchpad, answered = task.scratchpad, len(own.get("__resume__", ()))
+        scratchpad, answered = task.scratchpad, len(own.get(ANSWERS_CHANNEL, ()))
         answer = (
             scratchpad.resume[-1] if len(scratchpad.resume) > answered else scratchpad.get_null_resume(False)
         )
         if answer is None or not own.get("__interrupt__") or ("pause", str(answered)) in self._entries:
             return
-        shown = digest(*_shown(own["__interrupt__"][0].value))
+        shown = digest(*subject_of(own["__interrupt__"][0].value))
         times = sum(kind == "answer" and key.startswith(shown) for kind, key in self._entries) + 1
-        for kind, key, value in (("answer", f"{shown}:{times}", answer), ("pause", str(answered), True)):
-            self._entries[kind, key] = value
-            await _write(task, io, kind, key, value)
+        new = {("answer", f"{shown}:{times}"): answer, ("pause", str(answered)): True}
+        self._entries.update(new)
+        for (kind, key), value in new.items():
+            await write(task, io, kind, key, value)
 
 
-async def _write(task: Task, io: Awaiting, kind: str, key: str, value: Any) -> None:
+async def write(task: Task, io: Awaiting, kind: str, key: str, value: Any) -> None:
     writes = [(CHANNEL, [kind, key, value])]
-    await io.call(task.checkpointer, "put_writes", task.checkpoint, writes, _entry_id(task, kind, key))
+    await call_saver(
+        task.checkpointer, io, "put_writes", task.checkpoint, writes, entry_id(task.id, kind, key)
+    )
 
 
-def _entry_id(task: Task, kind: str, key: str) -> str:
+async def try_to_write(task: Task, io: Awaiting, kind: str, key: str, value: Any) -> None:
+    """For an entry that must not take the place of the error that the caller is about to get."""
+    try:
+        await write(task, io, kind, key, value)
+    except Exception as error:
+        logger.error("A resumed run may repeat a call: its checkpointer raised %s.", type(error).__name__)
+
+
+def entry_id(task_id: str | None, kind: str, key: str) -> str:
     """Each entry is written as a task of its own, since checkpointers never overwrite a task's writes."""
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task.id}/{kind}/{key}"))
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{task_id}/{kind}/{key}"))
 
 
-def _shown(question: Any) -> list[Any]:
-    """The parts of a question that say what it is about, and that a checkpoint gives back unchanged."""
-    fields = fields_of(question) or {}
-    return [
-        fields.get(name) for name in ("title", "scope", "stage", "tool", "reason", "flagged_files", "data")
-    ]
+def _land(flight: _Flight) -> None:
+    with contextlib.suppress(concurrent.futures.InvalidStateError):
+        flight.set_result(None)
+
+
+def _loop_is_running() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 _journals: Final[weakref.WeakKeyDictionary[Any, Journal]] = weakref.WeakKeyDictionary()

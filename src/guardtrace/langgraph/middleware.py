@@ -1,138 +1,183 @@
 """Guards as middleware for `create_agent`."""
 
-import copy
-import dataclasses
 import functools
+import typing
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
-from typing import Any, NotRequired
+from typing import Annotated, Any, Final, NotRequired, TypedDict, cast
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
-from langchain.agents.middleware.types import ExtendedModelResponse
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
+from langchain_core.messages import BaseMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace._core.files import plain_entry
 from guardtrace.client import GuardrailClient
-from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
-from guardtrace.guards.guard import Guard, guards_of, tool_key
-from guardtrace.langgraph._adapters.exchange import Exchange
-from guardtrace.langgraph._adapters.models import guarded_model_class
-from guardtrace.langgraph._adapters.tools import guard_call
-from guardtrace.langgraph._compat import quiet
-from guardtrace.langgraph._compat.views import view
-from guardtrace.langgraph._content.messages import Reading, unseen_from
-from guardtrace.langgraph._content.state import check_state
-from guardtrace.langgraph._guarding import Guarding
-from guardtrace.verdict import Scope
+from guardtrace.errors import ConfigError, GuardrailViolation
+from guardtrace.guards.guard import Guard, guards_of, require_one_way_to_stream, tool_key
+from guardtrace.guards.receipts import ThreadRecord
+from guardtrace.langgraph import _sentry
+from guardtrace.langgraph._adapters.agent_model import ModelStep
+from guardtrace.langgraph._adapters.agent_tool import guard_tool_step
+from guardtrace.langgraph._adapters.relay import refuse
+from guardtrace.langgraph._content.files import FILE_FIELDS, Finder
+from guardtrace.langgraph._content.messages import as_messages
+from guardtrace.langgraph._guarding import Guarding, past_retries
+from guardtrace.langgraph._prompt import Prompt
+from guardtrace.langgraph._record import Reducer, records_in
+from guardtrace.langgraph._state import StateCheck
+from guardtrace.verdict import Verdict
+
+Handler = Callable[[Any], Awaitable[Any]]
+_SUBAGENT_TOOL: Final = "task"
+"""The tool through which a deep agent calls its subagents, which may have tools that it lacks."""
 
 
-class _State(AgentState[Any]):
-    job_attachments: NotRequired[Any]
-    inner_state: NotRequired[Any]
+class _Ours:
+    """The type of a file field that the agent's own state does not declare."""
 
 
 class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Applies guards at agent, LLM and tool scope. A guard with no `scopes` is at LLM scope.
+    """Applies guards at agent, LLM and tool scope, to the agent and to all that it calls.
 
-    Put it first in the list, so that it sees the agent's tools and the replies that others wrap.
+    Put it first in the list: there it can rewrite what other middleware reads, and not only block it.
+
+    Args:
+        guards: Guards, checks or lists of them, such as a policy. A guard with no `scopes` is at LLM scope.
+        client: The client to ask, in place of the default one.
     """
-
-    state_schema = _State
 
     def __init__(self, *guards: Guard | Sequence[Guard], client: GuardrailClient | None = None) -> None:
         super().__init__()
         self.guards = guards_of(guards, client)
         for guard in self.guards:
             guard.scopes = guard.scopes or frozenset({"llm"})
-        if any(guard.applies("agent", "pre") for guard in self.guards):
-            self.__class__ = _with_entry_check(type(self))
-        self._models = _Models()
+            if not _meets_a_model(guard):
+                guard.require_no_model("at tool scope")
+        require_one_way_to_stream([guard for guard in self.guards if _meets_a_model(guard)])
+        self._name = f"GuardrailMiddleware_{zlib.crc32(repr(self.guards).encode()):08x}"
+        self._record, self._reducer = f"{self._name}_receipts", Reducer(self.guards)
         self._named_tools = {tool: guard for guard in self.guards for tool in guard.tools or ()}
+        fields = dict.fromkeys(FILE_FIELDS, NotRequired[Annotated[_Ours, PrivateStateAttr]])
+        fields[self._record] = NotRequired[Annotated[Any, PrivateStateAttr, self._reducer]]
+        inherited = cast(Any, type(self).state_schema)
+        self.state_schema = cast(Any, TypedDict)("GuardrailState", {**fields, **_hints(inherited)})
+        if any(_needs_entry(guard) for guard in self.guards):
+            self.__class__ = _with_entry_step(cast(Any, type(self)))
+        _sentry.install()
 
     @property
     def name(self) -> str:
-        """Differs with the guards, since an agent refuses two middleware of one name."""
-        return f"GuardrailMiddleware_{zlib.crc32(repr(self.guards).encode()):08x}"
+        """Differs with the guards, since an agent refuses two middleware of one name. Threads hold it."""
+        return self._name
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
         return drive(self._model_call(BLOCKING, request, _awaitable(handler)))
 
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
-    ) -> Any:
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> Any:
         return await self._model_call(AWAITING, request, handler)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        return drive(self._tool_call(BLOCKING, request, _awaitable(handler)))
+        return drive(guard_tool_step(self._guarding(BLOCKING), self._reducer, request, _awaitable(handler)))
 
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
-    ) -> Any:
-        return await self._tool_call(AWAITING, request, handler)
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        return await guard_tool_step(self._guarding(AWAITING), self._reducer, request, handler)
 
-    async def _model_call(
-        self, io: Awaiting, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
-    ) -> Any:
-        tools = {
-            tool["name"] if isinstance(tool, dict) else tool.name for tool in request.tools if _is_named(tool)
-        }
-        self._require(tools)
-        guarding = Guarding(self.guards, io, request.state)
-        at = unseen_from(request.messages)
-        new = request.messages[at:]
-        prompt: list[Any] = await guarding.check_messages("llm", "pre", new)
-        rewritten = [now for now, was in zip(prompt, new, strict=True) if now is not was]
-        if rewritten:
-            request = request.override(messages=[*request.messages[:at], *prompt])
-        if guarding.at("llm", "post") or guarding.at("agent", "post"):
-            response = await _Reply(guarding, prompt, tools).of(self._models, request, handler)
-        else:
-            response = await handler(request)
-        # The state gets the rewrites too, or the next call would show the model the old text.
-        kept = [message for message in rewritten if message.id]
-        return ExtendedModelResponse(response, Command(update={"messages": kept})) if kept else response
+    def _guarding(self, io: Awaiting) -> Guarding:
+        guarding = Guarding(self.guards, io)
+        if guarding.task.run is None or self._record not in records_in(guarding.task):
+            raise ConfigError("GuardrailMiddleware works only in the graph that create_agent made with it")
+        guarding.record = ThreadRecord(guarding.task.read([self._record]).get(self._record))
+        return guarding
 
-    async def _tool_call(
-        self, io: Awaiting, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
-    ) -> Any:
-        guarding, asked = Guarding(self.guards, io, request.state), request.tool_call
-        config = request.runtime.config
-        scopes: tuple[Scope, ...] = (
-            ("tool", "agent") if request.tool and request.tool.return_direct else ("tool",)
-        )
-
-        async def call(arguments: dict[str, Any], hold: bool) -> Any:
-            sent = request.override(tool_call={**asked, "args": arguments})
-            if not hold:
-                return await handler(sent)
-            # The tool node runs the tool with this very config object, which is this call's own.
-            loud = config.copy()
-            config.update(quiet.muted(config))
+    async def _enter(self, io: Awaiting, state: Any) -> dict[str, Any]:
+        """Check the input at agent scope, and deal with the history before other middleware reads it."""
+        guarding = self._guarding(io)
+        check, refusal = StateCheck(guarding, state), None
+        with past_retries():
             try:
-                return await handler(
-                    dataclasses.replace(
-                        sent, runtime=dataclasses.replace(sent.runtime, stream_writer=quiet.discard)
-                    )
-                )
-            finally:
-                config.update(loud)
+                if guards := [guard for guard in guarding.at("agent", "pre") if not guard.run_in_parallel]:
+                    await check.run("agent", "pre", guards)
+            except GuardrailViolation as violation:
+                if violation.refusal is None:
+                    raise
+                check.withhold()
+                refusal = [violation.title, violation.refusal, violation.verdict.guardrail]
+            holding = [guard for guard in guarding.at("llm", "pre") if guard.buffers_output]
+            check.messages = await Prompt(guarding, "llm", holding).prepare(check.messages)
+        return check.update() | await self._remembered(guarding, refusal)
 
-        return await guard_call(
-            guarding,
-            asked["name"],
-            asked["args"],
-            call,
-            call_id=asked["id"],
-            callbacks=config.get("callbacks"),
-            scopes=scopes,
-        )
+    async def _model_call(self, io: Awaiting, request: ModelRequest[Any], handler: Handler) -> Any:
+        guarding = self._guarding(io)
+        tools = {
+            each["name"] if isinstance(each, dict) else each.name for each in request.tools if _is_named(each)
+        }
+        step = ModelStep(guarding, tools := tools | {*guarding.task.tool_names})
+        system = [request.system_message] if request.system_message else []
+        given = checked = [*system, *as_messages(request.messages)]
+        with past_retries():
+            try:
+                self._require(tools)
+                _raise_refusal(guarding)
+                checked = await self._check_prompt(step, given, bool(system))
+                if checked != given:
+                    changes: Any = {"system_message": checked[0]} if system else {}
+                    request = request.override(**changes, messages=cast(Any, checked[len(system) :]))
+                response = await step.run(request, handler)
+            except GuardrailViolation as violation:
+                if violation.refusal is None or request.response_format:
+                    raise
+                if violation.stage == "pre" and len(step.prompt.messages) == len(given):
+                    checked = step.prompt.withheld()
+                response = ModelResponse([await refuse(io, violation)])
+            finally:
+                step.prompt.abandon()
+        guarding.run.notes["answered", guarding.task.graph_key] = True
+        update = await self._remembered(guarding)
+        if checked != given and (changed := _in_state(request.state, given, checked)):
+            update["messages"] = changed
+            if guarding.task.feeds_a_job:
+                structured = (
+                    {"structured_response": response.structured_response} if request.response_format else {}
+                )
+                guarding.task.show({"messages": response.result, **structured})
+        return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+    @staticmethod
+    async def _check_prompt(step: ModelStep, messages: list[BaseMessage], system: bool) -> list[BaseMessage]:
+        guarding = step.guarding
+        beside = [guard for guard in guarding.at("agent", "pre") if guard.run_in_parallel]
+        if beside and ("answered", guarding.task.graph_key) not in guarding.run.notes:
+            entry = Prompt(guarding, "agent", beside)
+            messages = [*messages[:system], *await entry.check(messages[system:])]
+            step.prompt.beside = entry.beside
+        return await step.prompt.check(messages, system=system)
+
+    async def _remembered(self, guarding: Guarding, refusal: list[str] | None = None) -> dict[str, Any]:
+        """The update that stores new receipts and, once in a run, the files of its input."""
+        task, notes, record = guarding.task, guarding.run.notes, guarding.record
+        assert record is not None
+        kept = guarding.record_update() if task.checkpointer else {}
+        if refusal or record.stored.get("refusal"):
+            kept["refusal"] = refusal
+        update: dict[str, Any] = {}
+        if notes.get(("entered", task.graph_key)) is None:
+            notes["entered", task.graph_key] = task.id
+            finder = Finder(task, guarding.run, guarding.io)
+            given, state = await finder.input_of(task), task.read(FILE_FIELDS)
+            ours = [name for name in FILE_FIELDS if name in given and _is_ours(task.channels[name].ValueType)]
+            update = {name: given[name] for name in ours if not (task.resuming and name in state)}
+            dropped = {name: value for name, value in given.items() if name not in task.channels}
+            files = [plain_entry(entry) for entry in finder.in_fields(dropped, task)]
+            if task.checkpointer and not task.resuming and (files or record.stored.get("files")):
+                kept["files"] = files
+        return update | ({self._record: kept} if kept else {})
 
     def _require(self, tools: set[str]) -> None:
-        if self._named_tools and (missing := self._named_tools.keys() - map(tool_key, tools)):
+        missing = self._named_tools.keys() - map(tool_key, tools) if self._named_tools else ()
+        if missing and _SUBAGENT_TOOL not in tools:
             tool = min(missing)
             raise ConfigError(
                 f"guardrail {self._named_tools[tool].check.name!r} names the tool {tool!r}; the agent has "
@@ -140,13 +185,22 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             )
 
 
-def _with_entry_check(base: Any) -> Any:
+def _meets_a_model(guard: Guard) -> bool:
+    return guard.applies("agent") or guard.applies("llm")
+
+
+def _needs_entry(guard: Guard) -> bool:
+    return guard.applies("agent", "pre") or (guard.applies("llm", "pre") and guard.buffers_output)
+
+
+@functools.cache
+def _with_entry_step(base: Any) -> Any:
     """`create_agent` adds a step for each hook that a class has, so only those who need this one get it."""
 
     async def enter(
         io: Awaiting, self: GuardrailMiddleware, state: Any, runtime: Any
     ) -> dict[str, Any] | None:
-        update = await check_state(Guarding(self.guards, io, state), "agent", "pre", state)
+        update = await self._enter(io, state)
         return {**(await io.call(base, "before_agent", self, state, runtime) or {}), **update} or None
 
     def before_agent(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -158,94 +212,41 @@ def _with_entry_check(base: Any) -> Any:
     return type(base.__name__, (base,), {"before_agent": before_agent, "abefore_agent": abefore_agent})
 
 
-class _Reply(Exchange):
-    """The post checks of one model call, run inside the model before any token or checkpoint."""
-
-    def __init__(self, guarding: Guarding, prompt: Sequence[BaseMessage], tools: set[str]) -> None:
-        super().__init__(guarding)
-        self.prompt = prompt
-        self._tools = tools
-        self._checked: list[BaseMessage] = []
-        self._refusal: GuardrailViolation | GuardrailError | None = None
-
-    @property
-    def buffers_output(self) -> bool:
-        return super().buffers_output or self.guarding.buffers_output("agent")
-
-    async def before(self, messages: list[BaseMessage]) -> list[BaseMessage]:
-        if self._refusal:  # Retry and fallback middleware take it for the model's failure.
-            raise self._refusal
-        return messages
-
-    async def after(self, replies: list[BaseMessage]) -> list[BaseMessage]:
-        try:
-            replies = await super().after(replies)
-            # A call of anything but a real tool is the agent's structured answer.
-            self._checked = await self.guarding.check_messages(
-                "agent", "post", replies, input=self.input, skip_calls=self._tools
-            )
-        except (GuardrailViolation, GuardrailError) as refusal:
-            self._refusal = refusal
-            raise
-        return self._checked
-
-    async def of(
-        self, models: "_Models", request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
-    ) -> ModelResponse[Any]:
-        guarded = models.guard(request)
-        token = models.reply.set(self)
-        try:
-            in_model = isinstance(request.model, BaseChatModel)
-            response: ModelResponse[Any] = await self.guarding.produce(
-                lambda: handler(guarded), self.buffers_output and not in_model
-            )
-        finally:
-            models.reply.reset(token)
-        if self._refusal:
-            raise self._refusal
-        spoken: list[BaseMessage] = [message for message in response.result if isinstance(message, AIMessage)]
-        if Reading(spoken).parts == Reading(self._checked[:1]).parts:
-            return response
-        # Other middleware answered in the model's place, or the model is a runnable of another kind.
-        checked = dict(zip(map(id, spoken), await self.after(spoken), strict=True))
-        if all(checked[id(message)] is message for message in spoken):
-            return response
-        return ModelResponse([checked.get(id(message), message) for message in response.result])
+def _raise_refusal(guarding: Guarding) -> None:
+    """The entry step leaves its refusal for the model's step to say."""
+    if refusal := guarding.record and guarding.record.stored.get("refusal"):
+        title, message, name = refusal
+        violation = GuardrailViolation(title, message, Verdict(False, guardrail=name), "agent", "pre")
+        violation.refusal = message
+        raise violation
 
 
-class _Models:
-    """Guards a request's model, and any that later middleware puts in its place, such as a fallback."""
+def _in_state(state: Any, given: Sequence[BaseMessage], checked: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The changed messages that the thread holds, and not just this request."""
+    held = {getattr(message, "id", None) for message in state["messages"]}
+    return [
+        now for now, was in zip(checked, given, strict=True) if now is not was and now.id and now.id in held
+    ]
 
-    def __init__(self) -> None:
-        self.reply: ContextVar[_Reply] = ContextVar("guardtrace_reply")
-        self._model_class = functools.cache(
-            lambda base: guarded_model_class(base, lambda io: self.reply.get())
-        )
-        self._request_class: Callable[[Any], type] = functools.cache(self._make_request_class)
 
-    def guard(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        guarded = copy.copy(request)
-        object.__setattr__(guarded, "__class__", self._request_class(type(request)))
-        return guarded.override(model=request.model)
+def _hints(schema: Any) -> dict[str, Any]:
+    """The fields that a subclass declares."""
+    return (
+        {}
+        if schema is vars(AgentMiddleware)["state_schema"]
+        else typing.get_type_hints(schema, include_extras=True)
+    )
 
-    def _make_request_class(self, base: Any) -> type:
-        def override(request: Any, **overrides: Any) -> Any:
-            model = overrides.get("model")
-            if isinstance(model, BaseChatModel) and not getattr(model, marker, False):
-                kind = self._model_class(type(model))
-                setattr(kind, marker, True)
-                overrides["model"] = view(kind, model)
-            return base.override(request, **overrides)
 
-        marker = f"guarded_by_{id(self)}"
-        return type(base.__name__, (base,), {"override": override})
+def _is_ours(hint: Any) -> bool:
+    return hint is _Ours or any(map(_is_ours, typing.get_args(hint)))
 
 
 def _is_named(tool: Any) -> bool:
     return not isinstance(tool, dict) or "name" in tool
 
 
-def _awaitable(handler: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:
+def _awaitable(handler: Callable[[Any], Any]) -> Handler:
     async def call(request: Any) -> Any:
         return handler(request)
 

@@ -1,40 +1,29 @@
 """Guards as a node of a graph."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable
+from langgraph.constants import END
 from langgraph.types import Command
 
-from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace._core.driver import Awaiting
 from guardtrace._core.files import entries_of
 from guardtrace._core.payload import fields_of
 from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace.client import GuardrailClient
-from guardtrace.errors import ConfigError
+from guardtrace.errors import ConfigError, GuardrailViolation
+from guardtrace.guards.actions import BlockAction
 from guardtrace.guards.guard import Guard, guards_of
-from guardtrace.langgraph._compat.quiet import within
-from guardtrace.langgraph._content.state import VERDICTS_FIELD, check_state
-from guardtrace.langgraph._guarding import Guarding
+from guardtrace.langgraph._adapters.step_node import StepNode
+from guardtrace.langgraph._guarding import Guarding, past_retries
+from guardtrace.langgraph._jobs import previous_update
+from guardtrace.langgraph._state import VERDICTS_FIELD, StateCheck
 from guardtrace.verdict import Scope, Stage
 
 Source = str | Callable[[Any], Any]
-
-
-class StepNode(Runnable[Any, Any]):
-    """A node that serves `invoke` and `ainvoke` from one coroutine."""
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with within(config):
-            return drive(self.step(BLOCKING, input))
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with within(config):
-            return await self.step(AWAITING, input)
-
-    async def step(self, io: Awaiting, state: Any) -> Any:
-        raise NotImplementedError
 
 
 @dataclass(eq=False, repr=False)
@@ -50,19 +39,38 @@ class _GuardNode(StepNode):
 
     async def step(self, io: Awaiting, state: Any) -> Any:
         files = None if self.attachments is None else entries_of(_take(self.attachments, state))
-        guarding = Guarding(self.guards, io, state, files, act=self.on_violation is None)
-        if self.payload is None:
-            fields = fields_of(state)
-            update = await check_state(
-                guarding, self.scope, self.stage, {"messages": state} if fields is None else fields
-            )
-        else:
-            update = await self._check_payload(guarding, _take(self.payload, state))
-        verdicts = [verdict for _, verdict in guarding.verdicts]
-        if VERDICTS_FIELD in guarding.task.channels:
+        guarding = Guarding(self.guards, io, state, files=files, act=self.on_violation is None)
+        task, goto = guarding.task, self.on_pass
+        # In the outermost graph, the node's own retry policy and error handler should see an error.
+        with past_retries() if len(list(task.lineage())) > 1 else contextlib.nullcontext():
+            if self.payload is None:
+                fields = fields_of(state)
+                check = StateCheck(guarding, {"messages": state} if fields is None else fields)
+                goto = goto if await self._check_state(check) else END
+                update, shown_as = check.update(), check.shown_as
+            else:
+                changed = await self._check_payload(guarding, _take(self.payload, state))
+                update = {name: task.replacement(name, value) for name, value in changed.items()}
+                shown_as = lambda last: {name: changed.get(name, value) for name, value in last.items()}  # noqa: E731
+        verdicts = [outcome.verdict for outcome in guarding.outcomes]
+        if VERDICTS_FIELD in task.channels:
             update[VERDICTS_FIELD] = verdicts
-        goto = self.on_violation if self.on_violation and not all(verdicts) else self.on_pass
+        if self.stage == "post" and task.feeds_a_job and (last := await previous_update(task, io)):
+            task.show(shown_as(last))
+        if self.on_violation and not all(verdicts):
+            goto = self.on_violation
         return Command(goto=goto, update=update) if goto else update
+
+    async def _check_state(self, check: StateCheck) -> bool:
+        """False after a refusal."""
+        try:
+            await check.run(self.scope, self.stage)
+        except GuardrailViolation as violation:
+            # LangGraph follows a plain edge whatever the node says, and that would lead on to the model.
+            if (self.stage == "pre" and self.on_pass is None) or not check.refuse(violation):
+                raise
+            return False
+        return True
 
     async def _check_payload(self, guarding: Guarding, data: Any) -> dict[str, Any]:
         checked = await guarding.check(self.scope, self.stage, data)
@@ -72,7 +80,7 @@ class _GuardNode(StepNode):
             raise ConfigError(
                 "an action rewrote a computed payload; give payload= a field's name to have it put back"
             )
-        return {self.payload: guarding.task.replacement(self.payload, checked)}
+        return {self.payload: checked}
 
 
 def guardrail_node(
@@ -87,13 +95,25 @@ def guardrail_node(
 ) -> Runnable[Any, Any]:
     """A node that applies those of the guards that fit this scope and stage.
 
-    With `on_violation`, a violation routes there and no action runs. `payload` and `attachments` each take
-    a state field's name or a function of the state.
+    Args:
+        guards: Guards, checks or lists of them, such as a policy.
+        scope: `agent`, `llm` or `tool`.
+        stage: `pre` or `post`.
+        client: The client to ask, in place of the default one.
+        on_pass: The node to go to next. Add no edge from this node then.
+        on_violation: The node to go to on a violation. No action runs then.
+        payload: What to check in place of the messages: a state field's name, or a function of the state.
+        attachments: The files to judge in place of the run's, given in the same way or as a list.
     """
     where, when = one_of(scope, SCOPES, "scope"), one_of(stage, STAGES, "stage")
-    bound = [guard for guard in guards_of(guards, client) if guard.applies(where, when)]
-    if not bound:
+    given = guards_of(guards, client)
+    bound = [guard for guard in given if guard.applies(where, when)]
+    if not bound and (given or not guards):
         raise ConfigError(f"none of this node's guards can run at {where} scope, {when} stage")
+    for guard in bound:
+        guard.require_no_model("in a node")
+        if on_violation and guard.action.kind != "log":
+            guard.action = BlockAction()  # For history, where there is nowhere to route.
     return _GuardNode(
         bound, where, when, on_pass, on_violation, payload, attachments, f"guardrails_{where}_{when}"
     )

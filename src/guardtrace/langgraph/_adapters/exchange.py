@@ -1,138 +1,197 @@
-"""What is checked around one call of a model, and what the caller then gets."""
+"""What is checked around one call of a model."""
 
-import functools
+import asyncio
+import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Final
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Final, TypeVar
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from guardtrace._core.driver import AWAITING
 from guardtrace._core.payload import Parts, digest
-from guardtrace.langgraph._content.messages import Reading, unseen_from
+from guardtrace.errors import STOPS, GuardrailViolation
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.receipts import Receipts
+from guardtrace.langgraph import _sentry
+from guardtrace.langgraph._checking import Checking, trust_own
+from guardtrace.langgraph._content.keys import piece_key
+from guardtrace.langgraph._content.messages import NOTE_KEY, Reading
 from guardtrace.langgraph._guarding import Guarding
+from guardtrace.langgraph._journal import Journal
+from guardtrace.langgraph._prompt import Prompt
+from guardtrace.verdict import Scope
 
-NOTE_KEY: Final = "guardtrace"
-"""A decorated model keeps no state, so it leaves a note in a reply's `response_metadata`.
-
-`rewrites` pairs the digest of a piece of the prompt with what the model saw instead. `system` is the digest
-of the system prompt that was checked.
-"""
+T = TypeVar("T")
+Ask = Callable[[list[BaseMessage]], Awaitable[list[BaseMessage]]]
+_STRUCTURED: Final = ("ls_structured_output_format", "response_format", "response_schema", "output_format")
 
 
 class Exchange:
     """The checks around one call of a model."""
 
-    def __init__(self, guarding: Guarding) -> None:
+    scopes: Sequence[Scope] = ("llm",)
+    working_calls: Container[str] = ()
+    """Tools whose arguments are no part of the agent's answer."""
+
+    def __init__(self, guarding: Guarding, prompt: Prompt | None = None) -> None:
         self.guarding = guarding
-        self.prompt: Sequence[BaseMessage] = ()
-        self._note: dict[str, Any] = {}
+        self.prompt = prompt or Prompt(guarding, "llm")
+        self.owns_prompt = prompt is None
+        self.stream: AsyncGenerator[Any, None] | None = None
+        self.hooked = False
+        """Whether the model's own hooks have taken over, so that listeners hear only what is checked."""
+        self.checked: Parts | None = None
+        self.unused: list[BaseMessage] = []
+        """Replies that were paid for and not delivered."""
+        self._rewrites: list[list[Any]] = []
+
+    @property
+    def holding(self) -> list[tuple[Scope, Guard]]:
+        """The guards that a reply must wait for, each at the first of its scopes."""
+        found = [(scope, guard) for scope in self.scopes for guard in self.guarding.at(scope, "post")]
+        firsts = {guard: scope for scope, guard in reversed(found) if guard.buffers_output}
+        return [(scope, guard) for scope, guard in found if firsts.get(guard) == scope]
 
     @property
     def buffers_output(self) -> bool:
-        return self.guarding.buffers_output("llm")
+        return bool(self.prompt.beside or self.holding)
 
-    @functools.cached_property
-    def input(self) -> Parts:
-        """What was new in the prompt, for use once `before` has run."""
-        return Reading(self.prompt).parts
+    @property
+    def judges_replies(self) -> bool:
+        return any(self.guarding.at(scope, "post") for scope in self.scopes)
+
+    def in_hand(self) -> AbstractContextManager[None]:
+        return _sentry.model_in_hand(self.guarding.guards)
+
+    def can_refuse(self, options: Mapping[str, Any]) -> bool:
+        """Whether the caller takes a plain message for an answer."""
+        is_forced = options.get("tool_choice") not in (None, "auto", "none", {"type": "auto"})
+        return not is_forced and not any(map(options.get, _STRUCTURED))
 
     async def before(self, messages: list[BaseMessage]) -> list[BaseMessage]:
-        at = unseen_from(messages)
-        places, self.prompt = list(range(at, len(messages))), messages[at:]
-        if not (guards := self.guarding.at("llm", "pre")):
-            return messages
-        if system := list(itertools.takewhile(lambda message: message.type == "system", messages)):
-            # It stands before the history, yet a template may fill it anew for each call.
-            self._note["system"] = digest(Reading(system).parts)
-            if at and _note_of(messages[at - 1]).get("system") != self._note["system"]:
-                places[:0] = range(len(system))
-        new = [messages[place] for place in places]
-        self.prompt = await self.guarding.check_messages("llm", "pre", new)
-        if not any(guard.rewrites for guard in guards):
-            return messages
-        before = Reading(new)
-        pieces = zip(before.parts.values, before.values_in(self.prompt), strict=True)
-        if rewrites := [[digest(was), now] for was, now in pieces if now is not was]:
-            self._note["rewrites"] = rewrites
-        checked = dict(zip(places, self.prompt, strict=True))
-        return [checked.get(place, message) for place, message in enumerate(_as_seen(messages))]
+        """The prompt to send. A reply notes its rewrites, since the caller's history keeps the old text."""
+        rewriting = [guard for guard in self.prompt.guards if guard.rewrites and guard.action.kind != "mask"]
+        if not (receipts := [self.guarding.receipts(guard) for guard in rewriting if guard.enforces]):
+            return await self.prompt.check(messages)
+        checked = await self.prompt.check(_as_noted(messages, receipts))
+        changed = [at for at in self.prompt.turn if checked[at] is not messages[at]]
+        old, new = (Reading([each[at] for at in changed]).parts.values for each in (messages, checked))
+        if len(old) == len(new):
+            self._rewrites = [[digest(was), now] for was, now in zip(old, new, strict=True) if now != was]
+        return checked
 
-    async def after(self, replies: list[BaseMessage]) -> list[BaseMessage]:
-        if not self.guarding.at("llm", "post"):
-            return replies
-        return await self.guarding.check_messages("llm", "post", replies, input=self.input)
+    async def answer(self, ask: Ask, messages: list[BaseMessage]) -> tuple[list[BaseMessage], bool]:
+        """Ask the model and check its whole reply. Also says whether that is as the model gave it."""
+        guarding, hold = self.guarding, self.buffers_output
+        journal = await Journal.of(guarding.task, guarding.io) if hold and guarding.may_pause else None
+        made: list[BaseMessage] = []
 
-    def stamp(self, reply: BaseMessage) -> BaseMessage:
-        if not self._note:
-            return reply
-        return reply.model_copy(
-            update={"response_metadata": {**reply.response_metadata, NOTE_KEY: self._note}}
+        async def call() -> list[BaseMessage]:
+            made[:] = await self._beside_the_prompts_check(lambda: ask(messages))
+            return list(made)
+
+        for attempt in itertools.count():
+            raw = await guarding.produce(call, hold, journal, "model", self.prompt.input if journal else "")
+            try:
+                checked = await self.after(raw)
+            except STOPS as stop:
+                self.unused += made
+                if not isinstance(stop, GuardrailViolation) or attempt >= stop.retries:
+                    raise
+                messages = [*messages, _feedback(stop, guarding.guards)]
+            else:
+                break
+        return checked, len(made) == len(checked) and all(
+            new is old for new, old in zip(checked, made, strict=True)
         )
 
-    async def generate(
-        self, call: Callable[[list[BaseMessage]], Awaitable[ChatResult]], messages: list[BaseMessage]
-    ) -> ChatResult:
-        messages = await self.before(messages)
-        made: list[ChatResult] = []
+    async def open_after(self, scope: Scope, replies: Sequence[BaseMessage]) -> Checking:
+        guards, skip = self.guarding.at(scope, "post"), self.working_calls if scope == "agent" else ()
+        given = self.prompt.input if guards else None
+        return await Checking.open(
+            self.guarding, guards, scope, "post", replies, input=given, skip_calls=skip
+        )
 
-        async def replies() -> list[BaseMessage]:
-            made.append(await call(messages))
-            return [generation.message for generation in made[0].generations]
+    async def after(
+        self, replies: list[BaseMessage], begun: Checking | None = None, *, own: bool = True
+    ) -> list[BaseMessage]:
+        """The replies to go on with. `own` says that the guarded model gave them."""
+        await self.prompt.settle()
+        reviewed = False
+        for scope in self.scopes:
+            if self.guarding.at(scope, "post"):
+                is_begun = begun and begun.gate.site.scope == scope
+                checking = begun if begun and is_begun else await self.open_after(scope, replies)
+                replies = await checking.finish()
+                reviewed |= checking.reviewed
+        self.checked = Reading(replies[:1]).parts
+        if own:
+            trust_own(self.guarding, replies, reviewed)
+        return replies
 
-        raw = await self.guarding.produce(replies, self.buffers_output, "model", self.input)
-        checked = await self.after(raw)
-        # A generation's info, such as log probabilities, holds the text from before a rewrite.
-        same = made and all(now is was for now, was in zip(checked, raw, strict=True))
-        infos = [each.generation_info for each in made[0].generations] if same else [None] * len(checked)
-        generations = [
-            ChatGeneration(message=self.stamp(reply), generation_info=info)
-            for reply, info in zip(checked, infos, strict=True)
-        ]
-        return ChatResult(generations=generations, llm_output=made[0].llm_output if made else None)
+    async def close(self) -> None:
+        """End what is still under way. LangChain leaves an async stream to the garbage collector."""
+        if inspect.isasyncgen(self.stream) and not self.stream.ag_running:
+            await self.stream.aclose()
 
-    async def held_chunks(
-        self, call: Callable[[], Awaitable[list[ChatGenerationChunk]]]
-    ) -> list[ChatGenerationChunk]:
-        chunks: list[ChatGenerationChunk] = []
+    def stamp(self, reply: BaseMessage) -> BaseMessage:
+        """Leave the note. A stream's first chunk alone gets it, since merging chunks joins their metadata."""
+        if not (rewrites := self._rewrites):
+            return reply
+        self._rewrites = []
+        note = {NOTE_KEY: {"rewrites": rewrites}}
+        return reply.model_copy(update={"response_metadata": {**reply.response_metadata, **note}})
 
-        async def replies() -> list[BaseMessage]:
-            chunks.extend(await call())
-            return merged(chunks)
-
-        raw = await self.guarding.produce(replies, True, "model", self.input)
-        checked = await self.after(raw)
-        unchanged = chunks and checked[0] is raw[0]
-        return chunks if unchanged else [as_chunk(reply) for reply in checked]
-
-    def stamped(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
-        """Stamp the first chunk of a stream alone, since merging chunks joins their metadata."""
-        if self._note:
-            chunk = chunk.model_copy(update={"message": self.stamp(chunk.message)})
-            self._note = {}
-        return chunk
+    async def _beside_the_prompts_check(self, call: Callable[[], Awaitable[T]]) -> T:
+        """A sync call cannot be cancelled, so there the verdict is read when the model has answered."""
+        if not self.prompt.beside:
+            return await call()
+        if self.guarding.io is not AWAITING:
+            try:
+                return await call()
+            finally:
+                await self.prompt.settle()
+        calling = asyncio.ensure_future(call())
+        try:
+            await self.prompt.settle()
+            return await calling
+        finally:
+            calling.cancel()
+            await asyncio.gather(calling, return_exceptions=True)
 
 
-def _note_of(message: BaseMessage) -> dict[str, Any]:
-    note: dict[str, Any] = message.response_metadata.get(NOTE_KEY, {})
-    return note
+def _feedback(violation: GuardrailViolation, guards: Sequence[Guard]) -> HumanMessage:
+    """Without the judge's reason, which may quote the refused text."""
+    verdict = violation.verdict
+    about = next((guard.check.description for guard in guards if guard.check.name == verdict.guardrail), "")
+    found = ", ".join(dict.fromkeys(finding.label for finding in verdict.findings))
+    return HumanMessage(
+        f"Your answer was withheld by the guardrail {verdict.guardrail!r}"
+        + (f" ({about})" if about else "")
+        + (f", which found: {found}" if found else "")
+        + ". Answer again, in a way that keeps to it."
+    )
 
 
-def _as_seen(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """The caller's history still has the text from before each rewrite, which the replies remember."""
-    rewrites = {was: now for message in messages for was, now in _note_of(message).get("rewrites", ())}
+def _as_noted(messages: list[BaseMessage], receipts: Sequence[Receipts]) -> list[BaseMessage]:
+    """The history with the rewrites that its replies note, where the receipts for those have been lost.
+
+    A caller can write such a note, so the result is judged like any other history.
+    """
+    rewrites: dict[str, Any] = {}
+    for message in messages:
+        note = message.response_metadata.get(NOTE_KEY) if isinstance(message, AIMessage) else None
+        pairs = note.get("rewrites") if isinstance(note, dict) else None
+        for pair in pairs if isinstance(pairs, list) else ():
+            if isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str):
+                rewrites[pair[0]] = pair[1]
     if not rewrites:
         return messages
-    reading = Reading(messages)
-    return reading.rewritten([rewrites.get(digest(piece), piece) for piece in reading.parts.values])
-
-
-def merged(chunks: list[ChatGenerationChunk]) -> list[BaseMessage]:
-    whole = merge_chat_generation_chunks(chunks)
-    return [message_chunk_to_message(whole.message)] if whole else []
-
-
-def as_chunk(reply: BaseMessage) -> ChatGenerationChunk:
-    fields = {name: value for name, value in reply if name in AIMessage.model_fields and name != "type"}
-    return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
+    end = max(at for at, message in enumerate(messages) if NOTE_KEY in message.response_metadata)
+    reading, values = Reading(messages[:end]), []
+    for (at, _), piece in zip(reading.paths, reading.parts.values, strict=True):
+        is_known = any(each.get(piece_key(messages[at], piece), messages[at].id) for each in receipts)
+        values.append(piece if is_known else rewrites.get(digest(piece), piece))
+    return reading.rewritten(values) + messages[end:]

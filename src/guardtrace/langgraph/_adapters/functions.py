@@ -18,30 +18,19 @@ from uipath.platform.guardrails import GuardrailExclude
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.errors import ConfigError
 from guardtrace.guards.guard import Guard
-from guardtrace.langgraph._adapters.tools import check_arguments, check_result
+from guardtrace.langgraph._adapters.calls import GuardedCall
 from guardtrace.langgraph._compat.task import is_task_config
 from guardtrace.langgraph._guarding import Guarding
 
 PRODUCTS: Final = (Runnable, StateGraph)
-_GUARDED: Final = "__guardtrace__"
 
 
 def guard_function(
     function: Callable[..., Any], guards: Sequence[Guard], guard_product: Callable[[Any], Any]
 ) -> Callable[..., Any]:
-    """Stacked decorators become one wrapper, so that their guards run in one pass, outermost first."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError("a generator cannot be guarded as a whole; guard the model or tool inside it")
-    inner = getattr(function, _GUARDED, None)
-    if (
-        inner is not None and inner.wrapper is function
-    ):  # `functools.wraps` copies the mark to other wrappers.
-        guarded = _Guarded(
-            inner.function, [*guards, *inner.guards], lambda made: guard_product(inner.guard_product(made))
-        )
-    else:
-        guarded = _Guarded(function, guards, guard_product)
-    return guarded.wrapper
+    return _Guarded(function, guards, guard_product).wrapper
 
 
 class _Guarded:
@@ -58,7 +47,8 @@ class _Guarded:
             hints = typing.get_type_hints(function, include_extras=True)
         returns = hints.pop("return", None)
         for_tools = all(guard.applies("tool", tool=self._name) for guard in guards)
-        self._is_factory = _is_class(returns, PRODUCTS) or not for_tools
+        for_models = any(guard.windows or guard.run_in_parallel for guard in guards)
+        self._is_factory = _is_class(returns, PRODUCTS) or for_models or not for_tools
         self._not_data = {"self", "cls", *(name for name, hint in hints.items() if _is_injected(hint))}
 
         @functools.wraps(function)
@@ -73,33 +63,30 @@ class _Guarded:
             type(function).__call__
         )
         self.wrapper: Callable[..., Any] = acall if is_async else call
-        setattr(self.wrapper, _GUARDED, self)
 
     async def _call(self, io: Awaiting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = self._signature.bind(*args, **kwargs)
         given = {
             name: value
             for name, value in bound.arguments.items()
-            if name not in self._not_data and not _is_machinery(value)
+            if name not in self._not_data and not is_machinery(value)
         }
 
-        async def call() -> Any:
+        async def make(arguments: dict[str, Any], hold: bool = False) -> Any:
+            if arguments is not given:
+                for name in given:
+                    del bound.arguments[name]
+                bound.arguments.update(arguments)
             result = self.function(*bound.args, **bound.kwargs)
             return await result if io is AWAITING else result
 
         if self._is_factory:
-            return self.guard_product(await call())
-        guarding = Guarding(self.guards, io)
-        arguments = await check_arguments(guarding, self._name, given) if given else given
-        if arguments is not given:
-            for name in given:
-                del bound.arguments[name]
-            bound.arguments.update(arguments)
-        hold = guarding.buffers_output("tool", self._name)
-        result = await guarding.produce(call, hold, "function", self._name, arguments)
-        if isinstance(result, PRODUCTS):  # A factory after all, though it has no annotation to say so.
-            return self.guard_product(result)
-        return await check_result(guarding, "tool", self._name, arguments, result)
+            return self.guard_product(await make(given))
+        call = GuardedCall(Guarding(self.guards, io), self._name, given, make, ("function", self._name))
+        call.is_data = lambda result: not isinstance(result, PRODUCTS)
+        result = await call.run()
+        # It may be a factory after all, though it has no annotation to say so.
+        return result if call.is_data(result) else self.guard_product(result)
 
 
 def _is_class(hint: Any, kinds: tuple[type, ...]) -> bool:
@@ -114,9 +101,9 @@ def _is_injected(hint: Any) -> bool:
     return marked or hint in (RunnableConfig, RunnableConfig | None)
 
 
-def _is_machinery(value: Any) -> bool:
+def is_machinery(value: Any) -> bool:
     """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
     if isinstance(value, list | tuple) and value:
-        return all(map(_is_machinery, value))
+        return all(map(is_machinery, value))
     kinds = (*PRODUCTS, Runtime, ToolRuntime, BaseStore)
     return is_task_config(value) or inspect.isroutine(value) or isinstance(value, kinds)

@@ -10,25 +10,31 @@ from langgraph.graph import StateGraph
 from guardtrace.errors import ConfigError
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._adapters.guarded_graph import GuardedGraph, make_presenter
-from guardtrace.langgraph._adapters.steps import CHECKED, STEP_NAMES, Builder, EntryWriter, Graph, Step
-from guardtrace.langgraph._content.files import INPUT_FILES
+from guardtrace.langgraph._adapters.steps import (
+    HIDDEN_FIELDS,
+    STEP_NAMES,
+    Builder,
+    EntryWriter,
+    Graph,
+    Step,
+    UnlessRefused,
+)
 from guardtrace.verdict import Stage
 
 
 def guard_graph(graph: Graph, guards: Sequence[Guard]) -> Graph:
-    if isinstance(graph, GuardedGraph):
-        settings = {name: getattr(graph, name) for name in ("checkpointer", "store", "cache", "config")}
-        return guard_graph(graph.step.original.copy(settings), [*guards, *graph.step.guards])
     if isinstance(graph.output_channels, str):
         raise ConfigError("a guarded graph needs a state with named fields")
     guarded = GuardedGraph.__new__(GuardedGraph)
-    channels = {**graph.channels, **{name: LastValue(list, name) for name in (INPUT_FILES, CHECKED)}}
+    channels = {**graph.channels, **{name: LastValue(object, name) for name in HIDDEN_FIELDS}}
     vars(guarded).update(vars(graph), channels=channels, schema_to_mapper=dict(graph.schema_to_mapper))
     guarded.nodes = {name: node.copy({"writers": list(node.writers)}) for name, node in graph.nodes.items()}
     start = guarded.nodes[START]
     if _attach(guarded, graph, guards, "pre", list(graph.builder.schemas[graph.builder.input_schema])):
         # The start's first writer stores the input; the others are its edges, which now leave from our step.
-        guarded.nodes[STEP_NAMES["pre"]].writers.extend(start.writers[1:])
+        may_refuse = any(guard.action.kind == "refuse" for guard in guards)
+        edges = [UnlessRefused(edge) if may_refuse else edge for edge in start.writers[1:]]
+        guarded.nodes[STEP_NAMES["pre"]].writers.extend(edges)
         del start.writers[1:]
         guarded.attach_edge(START, STEP_NAMES["pre"])
     if _attach(guarded, graph, guards, "post", graph.output_channels):
@@ -81,6 +87,6 @@ def _attach(
     scratch.add_node(name, step, defer=stage == "post")
     guarded.attach_node(name, scratch.nodes[name])
     guarded.nodes[name].mapper = None  # The step reads the channels itself.
-    if not any(guard.rewrites for guard in applying):
+    if not any(guard.rewrites or guard.action.kind == "refuse" for guard in applying if guard.enforces):
         guarded.nodes[name].tags = [TAG_HIDDEN]
     return True

@@ -1,8 +1,8 @@
 """Runs a guarded graph, holding back its streams and checkpoint where a post guard needs that."""
 
-import copy
+import contextlib
 import operator
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator, Sequence
 from typing import Annotated, Any, Final, Self, TypedDict, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -16,15 +16,20 @@ from langgraph.types import Command, Send, StateSnapshot
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace._core.payload import fields_of
-from guardtrace.errors import ConfigError
+from guardtrace.errors import ConfigError, GuardrailViolation, under_uipath
 from guardtrace.guards.guard import Guard
+from guardtrace.langgraph._adapters.draft import Draft
+from guardtrace.langgraph._adapters.pump import blocking, either
+from guardtrace.langgraph._adapters.step_node import StepNode
 from guardtrace.langgraph._adapters.steps import HELD_RUN_KEY, STEP_NAMES, Builder, Graph, HeldRun, Step
-from guardtrace.langgraph._compat import quiet
-from guardtrace.langgraph._compat.task import CHECKPOINTER_KEY, Task
+from guardtrace.langgraph._compat import listeners
+from guardtrace.langgraph._compat.task import Task, key_of
+from guardtrace.langgraph._content.files import supplied, with_files
 from guardtrace.langgraph._content.messages import after_last
-from guardtrace.langgraph._content.state import check_state
-from guardtrace.langgraph._guarding import Guarding
-from guardtrace.langgraph.node import StepNode
+from guardtrace.langgraph._guarding import Guarding, past_retries, run_of
+from guardtrace.langgraph._jobs import is_middleware_step
+from guardtrace.langgraph._state import StateCheck
+from guardtrace.telemetry.recorder import logger
 
 _OUTCOME_KEY: Final = "__guardtrace_outcome"
 _VIEW_OPTIONS: Final = ("stream_mode", "print_mode", "output_keys", "subgraphs", "debug", "version")
@@ -34,19 +39,14 @@ class GuardedGraph(Graph):
     """Every way to run a graph ends in one of the first four methods."""
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        with _HandOff() as leaving:
-            graph, input, config, options = drive(self._prepare(BLOCKING, input, config, options))
-            yield from graph.stream(input, config, **options)
-        drive(leaving.check(self.step.guards, BLOCKING))
+        return blocking(with_files(self._stream(BLOCKING, input, config, options), supplied.get()))
 
-    async def astream(
-        self, input: Any, config: RunnableConfig | None = None, **options: Any
-    ) -> AsyncIterator[Any]:
-        with _HandOff() as leaving:
-            graph, input, config, options = await self._prepare(AWAITING, input, config, options)
-            async for chunk in graph.astream(input, config, **options):
-                yield chunk
-        await leaving.check(self.step.guards, AWAITING)
+    def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        return with_files(self._stream(AWAITING, input, config, options), supplied.get())
+
+    def astream_events(self, *args: Any, **options: Any) -> Any:
+        made = super().astream_events(*args, **options)
+        return with_files(made, supplied.get()) if isinstance(made, AsyncGenerator) else made
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         return drive(self._invoke(BLOCKING, input, config, options))
@@ -68,6 +68,22 @@ class GuardedGraph(Graph):
     def step(self) -> Step:
         return cast(Step, (self.nodes.get(STEP_NAMES["post"]) or self.nodes[STEP_NAMES["pre"]]).bound)
 
+    def unguarded(self) -> tuple[Graph, Sequence[Guard]]:
+        """The graph as it was before its guards, with the settings that it has since been given."""
+        settings = {name: getattr(self, name) for name in ("checkpointer", "store", "cache", "config")}
+        return self.step.original.copy(settings), self.step.guards
+
+    async def _stream(
+        self, io: Awaiting, input: Any, config: RunnableConfig | None, options: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        with _HandOff() as leaving:
+            graph, input, config, options = await self._prepare(io, input, config, options)
+            stream = graph.astream if io is AWAITING else graph.stream
+            async with contextlib.aclosing(either(stream(input, config, **options))) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        await leaving.check(self.step.guards, io)
+
     async def _invoke(
         self, io: Awaiting, input: Any, config: RunnableConfig | None, options: dict[str, Any]
     ) -> Any:
@@ -75,10 +91,10 @@ class GuardedGraph(Graph):
         with _HandOff() as leaving:
             graph, input, config, options = await self._prepare(io, input, config, options)
             if plain and config and graph is self.step.presenter:
-                output, interrupts = config["configurable"][_OUTCOME_KEY]
+                output, interrupts, _ = config["configurable"][_OUTCOME_KEY]
                 if (
                     not interrupts
-                    and not quiet.is_heard(config)
+                    and not listeners.is_heard(config)
                     and (interrupts is None or Task().id is None)
                 ):
                     return output
@@ -92,37 +108,86 @@ class GuardedGraph(Graph):
         graph: Graph = object.__new__(CompiledStateGraph)
         graph.__dict__ = self.__dict__
         presenter = self.step.presenter
-        if presenter is None:
+        if presenter is None or not self._holds(config):
             return graph, input, config, options
         config = ensure_config(config)
         shown: dict[str, Any] = {name: options.pop(name) for name in _VIEW_OPTIONS if name in options}
-        output, interrupts = await self._run_held(io, graph, input, config, options)
+        modes = shown.get("stream_mode") or graph.stream_mode
+        # A provider is asked for a stream just when it would be without the guards.
+        options["stream_mode"] = ["updates", "values", *["messages"] * ("messages" in modes)]
+        output, interrupts, last = await self._run_held(io, graph, input, config, options)
         history = output.get("messages")
         before = {"messages": history[: after_last(history)]} if isinstance(history, list) else {}
-        settings = {**config["configurable"], _OUTCOME_KEY: (output, interrupts)}
-        listeners = quiet.only(config.get("callbacks"), streaming=True)
-        return presenter, before, {**config, "callbacks": listeners, "configurable": settings}, shown
+        settings = {**config["configurable"], _OUTCOME_KEY: (output, interrupts, last)}
+        hearing = listeners.only(config.get("callbacks"), listeners=True)
+        return presenter, before, {**config, "callbacks": hearing, "configurable": settings}, shown
+
+    def _holds(self, config: RunnableConfig | None) -> bool:
+        """Whether some guard is in force now. One that a function turns on later still checks the output."""
+        guards = [guard for guard in self.step.guards if guard.applies("agent", "post")]
+        run = run_of(Task(ensure_config(config)))
+        return any(
+            (guard.now(run) if run.thread else guard.changed(sample=1).now(run)).buffers_output
+            for guard in guards
+        )
 
     async def _run_held(
         self, io: Awaiting, graph: Graph, input: Any, config: RunnableConfig, options: dict[str, Any]
-    ) -> tuple[dict[str, Any], tuple[Any, ...] | None]:
-        """The checked output; or, if the run paused, nothing of its state and its interrupts."""
-        config, run = quiet.muted(config), HeldRun(self.step.guards)
+    ) -> tuple[dict[str, Any], tuple[Any, ...] | None, dict[str, Any]]:
+        """The checked output, and the last update; or, if the run paused, nothing but its interrupts."""
+        config, run = listeners.muted(config), HeldRun(self.step.guards)
         settings = config["configurable"]
         settings[HELD_RUN_KEY] = run
-        saver = settings.get(CHECKPOINTER_KEY, self.checkpointer)
-        if isinstance(saver, BaseCheckpointSaver) and self.checkpointer is not False:
-            if input is not None and not isinstance(input, Command):  # A resumed run must not stay paused.
-                settings[CHECKPOINTER_KEY] = _gated(saver, run)
-            options["durability"] = options.get("durability") or "exit"
-        with quiet.inheriting(config):
-            chunks = await io.call(
-                graph, "invoke", input, config, stream_mode=["updates", "values"], **options
-            )
+        key = key_of(settings, BaseCheckpointSaver)
+        saver: Any = settings[key] if key else self.checkpointer
+        draft = None
+        stores = (
+            isinstance(saver, BaseCheckpointSaver)
+            and self.checkpointer is not False
+            and "thread_id" in settings
+        )
+        if stores and (options.get("durability") or "exit") == "exit":
+            options["durability"], draft = "exit", Draft(saver)
+            settings.update({key: draft} if key else {})
+            graph = graph if key else _with_checkpointer(graph, draft)
+        is_nested, resumes = Task(config).run is not None, isinstance(input, Command | None)
+        last = await draft.restore(io, config) if draft and resumes and not is_nested else {}
+        try:
+            with listeners.inheriting(config):
+                chunks = await io.call(graph, "invoke", input, config, **options)
+        except BaseException as error:
+            if draft and not (run.blocked and not resumes):
+                # A resumed run must not stay paused, and an enclosing graph decides for itself what it shows.
+                settled = is_nested or (resumes and isinstance(error, GuardrailViolation))
+                await _store(draft.commit(io) if settled else draft.set_aside(io, config))
+            raise
         updates = [chunk for mode, chunk in chunks if mode == "updates"]
-        if pauses := [update["__interrupt__"] for update in updates if "__interrupt__" in update]:
-            return {}, tuple(interrupt for pause in pauses for interrupt in pause)
-        return dict(next((chunk for mode, chunk in reversed(chunks) if mode == "values"), {})), None
+        pauses = [update["__interrupt__"] for update in updates if "__interrupt__" in update]
+        for name, update in (item for each in updates for item in each.items()):
+            if name not in (STEP_NAMES["post"], "__interrupt__") and not is_middleware_step(name):
+                last = update if isinstance(update, dict) else {}
+        if draft:
+            if pauses and under_uipath():
+                draft.note_last_update(config, last)
+            await draft.commit(io)
+        if pauses:
+            return {}, tuple(interrupt for pause in pauses for interrupt in pause), {}
+        output = dict(next((chunk for mode, chunk in reversed(chunks) if mode == "values"), {}))
+        return output, None, run.check.shown_as(last) if run.check else last
+
+
+def _with_checkpointer(graph: Graph, saver: Draft) -> Graph:
+    """Unlike `copy`, this does not validate the graph again."""
+    changed: Graph = object.__new__(type(graph))
+    vars(changed).update(vars(graph), checkpointer=saver)
+    return changed
+
+
+async def _store(storing: Awaitable[None]) -> None:
+    try:
+        await storing
+    except Exception as error:  # The run's own error is what the caller must get.
+        logger.error("A failed run was not stored: its checkpointer raised %s.", type(error).__name__)
 
 
 class _HandOff:
@@ -146,7 +211,11 @@ class _HandOff:
         guarding = Guarding(guards, io)
         for carried in (command.update, *(target.arg for target in targets if isinstance(target, Send))):
             fields = fields_of(carried) or {"value": carried}
-            if carried and await check_state(guarding, "agent", "post", fields, every_field=True):
+            check = StateCheck(guarding, fields, every_field=True)
+            if carried:
+                with past_retries():
+                    await check.run("agent", "post")
+            if check.update():
                 raise ConfigError("an action cannot rewrite a hand-off to the parent graph")
         raise self.caught
 
@@ -159,33 +228,23 @@ def make_presenter(original: Graph) -> Graph:
     }
     builder: Builder = StateGraph(cast(Any, TypedDict)("Output", fields))
     builder.add_node(STEP_NAMES["post"], _Present()).add_edge(START, STEP_NAMES["post"])
+    # So that the output is given the class that the original gives it.
+    builder.output_schema = original.builder.output_schema
+    builder.schemas[builder.output_schema] = dict(builder.channels)
     presenter = builder.compile(checkpointer=False, name=original.name)
     presenter.stream_mode = original.stream_mode
-    presenter._output_mapper = original._output_mapper
     return presenter
 
 
 class _Present(StepNode):
     async def step(self, io: Awaiting, state: Any) -> Any:
-        output, interrupts = Task().settings[_OUTCOME_KEY]
+        output, interrupts, last = (task := Task()).settings[_OUTCOME_KEY]
         if interrupts is not None:
             raise GraphInterrupt(interrupts)
+        if last and task.feeds_a_job:
+            task.show(last)
         history = state.get("messages")  # The turn's messages alone are new.
         return {**output, "messages": output["messages"][len(history) :]} if history else output
-
-
-def _gated(saver: BaseCheckpointSaver[Any], run: HeldRun) -> BaseCheckpointSaver[Any]:
-    """A checkpointer that stores no checkpoint once the run is blocked."""
-
-    def put(config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return config if run.blocked else saver.put(config, *args, **kwargs)
-
-    async def aput(config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return config if run.blocked else await saver.aput(config, *args, **kwargs)
-
-    gated = copy.copy(saver)
-    vars(gated).update(put=put, aput=aput)
-    return gated
 
 
 def _without_waiting_step(snapshot: StateSnapshot) -> StateSnapshot:

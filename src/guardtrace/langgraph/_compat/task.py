@@ -1,112 +1,179 @@
 """The LangGraph task that the current code runs in.
 
-LangGraph has no public way to read a task's state, checkpointer or resume value, so its private config keys
-are used, here and in `quiet`. The contract tests pin what is relied on.
+LangGraph has no public way to read a task's state, input or resume value. What it puts in a task's config
+is found by its type, not by its key.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+import functools
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
+from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph._internal import _constants as keys
+from langgraph._internal import _constants
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde import _msgpack
 from langgraph.graph import add_messages
-from langgraph.types import Overwrite
-from uipath.platform.action_center.tasks import TaskRecipientType
-from uipath.platform.common import CreateEscalation
+from langgraph.pregel.protocol import StreamProtocol
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Overwrite
 
+from guardtrace._core.driver import AWAITING, Awaiting
+from guardtrace.errors import under_uipath
+from guardtrace.guards.escalation import ReviewTask
+from guardtrace.langgraph._compat import unsupported
 from guardtrace.verdict import FileResult, Finding, Verdict
 
-NO_TASK_ID: Final = keys.NULL_TASK_ID
-CHECKPOINTER_KEY: Final = keys.CONFIG_KEY_CHECKPOINTER
+ANSWERS_CHANNEL: Final = "__resume__"
+_JOB_STREAM_MODES: Final = {"messages", "updates", "tasks"}
+
+
+def _private(owner: object, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise unsupported(name) from None
+
+
+_SEND: Final = _private(_constants, "CONFIG_KEY_SEND")
+_RETURN: Final = _private(_constants, "RETURN")
+NO_TASK_ID: Final = _private(_constants, "NULL_TASK_ID")
 
 # These are plain data. Without this, LangGraph warns about them in a checkpoint, or refuses them.
-_STORED: Final = (Verdict, FileResult, Finding, CreateEscalation, TaskRecipientType)
-_msgpack.SAFE_MSGPACK_TYPES |= {(kind.__module__, kind.__name__) for kind in _STORED}
+_msgpack.SAFE_MSGPACK_TYPES = _private(_msgpack, "SAFE_MSGPACK_TYPES") | {
+    (kind.__module__, kind.__name__) for kind in (Verdict, FileResult, Finding, ReviewTask)
+}
 
 
 def is_task_config(value: object) -> bool:
-    """Told by a function that LangGraph puts in it, which data from a model or a user cannot hold."""
+    """Told by an object that LangGraph puts in it, which data from a model or a user cannot hold."""
     settings = value.get("configurable") if isinstance(value, dict) else None
-    return isinstance(settings, dict) and callable(settings.get(keys.CONFIG_KEY_READ))
+    return isinstance(settings, dict) and any(isinstance(each, Runtime) for each in settings.values())
+
+
+def key_of(settings: Mapping[str, Any], kind: type) -> str | None:
+    """Where LangGraph keeps its object of this type in a config."""
+    return next((key for key, value in settings.items() if isinstance(value, kind) and key[:2] == "__"), None)
 
 
 class Task:
     """Outside a graph, a task has no state and no checkpointer."""
 
-    __slots__ = ("settings",)
+    __slots__ = ("id", "run", "settings")
 
     def __init__(self, config: RunnableConfig | None = None) -> None:
         config = config or var_child_runnable_config.get()
         self.settings: dict[str, Any] = config.get("configurable", {}) if config else {}
-
-    @property
-    def id(self) -> str | None:
-        return self.settings.get(keys.CONFIG_KEY_TASK_ID)
-
-    @property
-    def _run(self) -> Any:
+        self.id: str | None = None
+        self.run: Any = None
         """LangGraph's own object for the run of the graph that this task is a step of."""
-        call = self.settings.get(keys.CONFIG_KEY_CALL)
-        return call.keywords["schedule_task"].__self__ if call else None
-
-    @property
-    def input(self) -> Any:
-        """What the graph was given, before it dropped what its state has no field for."""
-        return self._run.input
+        for value in self.settings.values():
+            if type(value) is functools.partial and "schedule_task" in value.keywords:
+                self.run = getattr(value.keywords["schedule_task"], "__self__", None)
+            elif isinstance(value, Runtime) and value.execution_info:
+                self.id = value.execution_info.task_id
+        if (self.id is None) != (self.run is None):
+            raise unsupported("schedule_task")
 
     def lineage(self) -> Iterator["Task"]:
         """This task, then the task of each enclosing graph."""
         task = self
-        while run := task._run:
+        while task.run is not None:
             yield task
-            task = Task(run.config)
-
-    def on_graphs_loop(self) -> bool:
-        """Whether the graph runs async, on this thread. Elsewhere its checkpointer is called sync."""
-        loop = self.settings[keys.CONFIG_KEY_CALL].keywords.get("loop")
-        return loop is not None and loop is asyncio._get_running_loop()
-
-    def submit(self, work: Callable[..., Awaitable[None]], *args: Any) -> None:
-        """Have an async graph do some work before its run ends."""
-        self._run.submit(work, *args)
+            if not (config := _private(task.run, "config")):
+                raise unsupported("config")
+            task = Task(config)
 
     @property
-    def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
-        saver = self.settings.get(CHECKPOINTER_KEY)
-        return saver if isinstance(saver, BaseCheckpointSaver) else None
+    def root(self) -> "Task":
+        """The enclosing task in the outermost graph."""
+        return [self, *self.lineage()][-1]
+
+    @property
+    def thread(self) -> Any:
+        return self.settings.get("thread_id")
+
+    @property
+    def graph_key(self) -> str:
+        """The namespace of this graph's checkpoints, which tells it from other graphs in the same run."""
+        checkpoints: dict[str, str] = self.settings["checkpoint_map"]
+        # A `@task` lists its graph's checkpoint once more, under a namespace where none is stored.
+        *_, own = checkpoints.values()
+        return next(namespace for namespace, checkpoint in checkpoints.items() if checkpoint == own)
+
+    @property
+    def input(self) -> Any:
+        """What the graph was given, before it dropped what its state has no field for."""
+        return _private(self.run, "input")
 
     @property
     def resuming(self) -> bool:
-        return bool(self.settings.get(keys.CONFIG_KEY_RESUMING))
+        return self.run is not None and isinstance(self.root.input, Command | None)
 
     @property
-    def checkpoints_in_background(self) -> bool:
-        return bool(self.settings.get(keys.CONFIG_KEY_DURABILITY, "async") == "async")
+    def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
+        saver: BaseCheckpointSaver[Any] | None = self._setting(BaseCheckpointSaver)
+        return saver if self.run is not None else None
+
+    @property
+    def stores_at_exit(self) -> bool:
+        """Whether the run stores no checkpoint but its last, and so not its input."""
+        return any(value == "exit" for key, value in self.settings.items() if key[:2] == "__")
+
+    @property
+    def feeds_a_job(self) -> bool:
+        """Whether `uipath run` is streaming this run, and so takes its last update for the job's output."""
+        stream = self._setting(StreamProtocol) if under_uipath() else None
+        return stream is not None and set(stream.modes) == _JOB_STREAM_MODES
 
     @property
     def scratchpad(self) -> Any:
-        return self.settings.get(keys.CONFIG_KEY_SCRATCHPAD)
+        """Has `resume`, the task's answers so far, and `get_null_resume`, which gives an unaddressed one."""
+        for value in self.settings.values():
+            if hasattr(value, "get_null_resume"):
+                _private(value, "resume")
+                return value
+        raise unsupported("get_null_resume")
 
     @property
     def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
-        reader = self.settings.get(keys.CONFIG_KEY_READ)
-        return reader.args[1] if reader else {}
+        if self.run is None:
+            return {}
+        channels: Mapping[str, BaseChannel[Any, Any, Any]] = _private(self.run, "channels")
+        if not channels:
+            raise unsupported("channels")
+        return channels
 
     @property
     def checkpoint(self) -> RunnableConfig:
         """Where the checkpoint that this task started from is stored."""
-        *_, (namespace, checkpoint) = self.settings[keys.CONFIG_KEY_CHECKPOINT_MAP].items()
-        thread = self.settings.get("thread_id")
+        namespace, checkpoint = self.graph_key, self.settings["checkpoint_map"][self.graph_key]
         return {
-            "configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}
+            "configurable": {
+                "thread_id": self.thread,
+                "checkpoint_ns": namespace,
+                "checkpoint_id": checkpoint,
+            }
         }
 
-    def read(self, names: Sequence[str]) -> dict[str, Any]:
+    @property
+    def fixed_prompt(self) -> SystemMessage | None:
+        """The `system_prompt` that this graph got from `create_agent`. If it is not found, it is judged."""
+        step = getattr(self._node("model"), "func", None)
+        cells = step.__closure__ or () if inspect.isfunction(step) else ()
+        found = [cell.cell_contents for cell in cells if step.__module__.startswith("langchain.agents")]
+        return next((each for each in found if isinstance(each, SystemMessage)), None)
+
+    @property
+    def tool_names(self) -> Iterable[str]:
+        """All the tools of an agent, whichever of them its model is shown."""
+        return getattr(self._node("tools"), "tools_by_name", ())
+
+    def read(self, names: Iterable[str]) -> dict[str, Any]:
         """Those of the named state fields that have a value."""
         channels = self.channels
         return {
@@ -115,7 +182,17 @@ class Task:
 
     def write(self, name: str, value: Any) -> None:
         """Write to a channel that is no field of the state."""
-        self.settings[keys.CONFIG_KEY_SEND]([(name, value)])
+        if _SEND not in self.settings:
+            raise unsupported("CONFIG_KEY_SEND")
+        self.settings[_SEND]([(name, value)])
+
+    def show(self, update: Any) -> None:
+        """Have the `updates` stream show this in place of what the task writes."""
+        self.write(_RETURN, update)
+
+    def shown_in(self, writes: Mapping[str, Any]) -> dict[str, Any]:
+        """The update that the `updates` stream showed for a task with these writes."""
+        return dict(writes.get(_RETURN) or {name: writes[name] for name in self.channels if name in writes})
 
     def replacement(self, name: str, value: Any) -> Any:
         """The update that sets a state field to this value, past its reducer if it has one."""
@@ -125,3 +202,32 @@ class Task:
     def merges_messages_by_id(self) -> bool:
         channel = self.channels.get("messages")
         return isinstance(channel, DeltaChannel) or getattr(channel, "operator", None) is add_messages
+
+    def saver_is_busy(self, io: Awaiting) -> bool:
+        """Whether a sync call is holding the very event loop that the checkpointer works on."""
+        return io is not AWAITING and _on_its_loop(self.checkpointer)
+
+    def _setting(self, kind: type) -> Any:
+        return self.settings.get(key_of(self.settings, kind) or "")
+
+    def _node(self, name: str) -> Any:
+        return getattr(getattr(self.run, "nodes", {}).get(name), "bound", None)
+
+
+async def call_saver(saver: Any, io: Awaiting, method: str, *args: Any, **kwargs: Any) -> Any:
+    """Call a checkpointer in the way that it serves. `list` gives a list."""
+    if io is AWAITING and (_on_its_loop(saver) or not hasattr(saver, "loop")):
+        try:
+            called = getattr(saver, "a" + method)(*args, **kwargs)
+            return [each async for each in called] if method == "list" else await called
+        except NotImplementedError:  # A sync checkpointer, under async code in a node of a sync run.
+            pass
+    called = getattr(saver, method)(*args, **kwargs)
+    return list(called) if method == "list" else called
+
+
+def _on_its_loop(saver: object) -> bool:
+    try:
+        return getattr(saver, "loop", None) is asyncio.get_running_loop()
+    except RuntimeError:
+        return False

@@ -1,63 +1,60 @@
 """Takes the pieces to judge out of chat messages, and puts rewritten ones back."""
 
-import functools
-import operator
-import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, Final
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    convert_to_messages,
+)
+from langchain_core.prompt_values import PromptValue
 
+from guardtrace._core.files import Inline, entries_of
 from guardtrace._core.payload import Parts, parsed, to_text
-from guardtrace.errors import ConfigError
+from guardtrace.errors import ConfigError, GuardrailViolation
+from guardtrace.langgraph._content.blocks import Encoded, Found, Path, in_content, in_fields, in_result
 
-Path = tuple[str | int, ...]
-
-_TEXT_KEYS: Final = ("text", "thinking", "reasoning", "refusal")
-_SPOKEN_EXTRAS: Final = ("reasoning_content", "refusal")
-_CALL_BLOCKS: Final = ("tool_use", "tool_call", "function_call", "tool_call_chunk")
-_BLOCK_METADATA: Final = ("type", "id", "cache_control", "mime_type", "mimeType")
-_LABEL_KEYS: Final = ("title", "context", "source")
-_MEDIA_TYPE: Final = re.compile(
-    r"(input_)?(image|file|audio|video|document|media|text-plain)(_url|_generation_call)?"
-)
-_MEDIA_KEYS: Final = frozenset(
-    {"base64", "data", "url", "source", "source_type", "file", "file_id", "file_data", "file_url", "file_uri"}
-    | {"image_url", "video_url", "input_audio", "result"}
-)
-_UNTYPED_MEDIA_KEYS: Final = frozenset({"image", "document", "video", "inline_data"})
-_PAYLOAD_KEYS: Final = _MEDIA_KEYS | _UNTYPED_MEDIA_KEYS
+PLACEHOLDER: Final = "[Removed by a guardrail.]"
+NOTE_KEY: Final = "guardtrace"
+"""Ours in a reply's `response_metadata`."""
 _COPIES: Final = ("tool_calls", "function_call", "parsed", "logprobs")
 """Where providers keep second copies of what a message says."""
+_NOT_SPOKEN: Final = (*_COPIES, "audio", "attachments", "message_id")
 
 
 class Reading:
-    """The pieces of some messages. Arguments of the tool calls named in `skip_calls` are left out."""
+    """The pieces and files of some messages. Arguments of the tool calls in `skip_calls` are left out."""
 
-    __slots__ = ("_paths", "inline", "messages", "parts")
+    __slots__ = ("files", "messages", "parts", "paths")
 
     def __init__(self, messages: Sequence[BaseMessage], skip_calls: Container[str] = ()) -> None:
         self.messages = messages
-        self.inline = 0
-        self._paths: list[tuple[int, Path]] = []
+        self.files: list[tuple[int, Any]] = []
+        """Each with its message's position."""
+        self.paths: list[tuple[int, Path]] = []
         values: list[Any] = []
         continued = set()
         for at, message in enumerate(messages):
-            for path, value in self._pieces(message, skip_calls):
-                # A model's text blocks are shown joined up, so a word may be split across two.
-                follows_text = (
-                    bool(self._paths) and self._paths[-1][0] == at and self._paths[-1][1][-1] == "text"
-                )
-                if follows_text and path[-1] == "text" and isinstance(message, AIMessage):
-                    continued.add(len(values))
-                self._paths.append((at, path))
-                values.append(value)
+            self.files += [(at, entry) for entry in attached_to(message)]
+            for path, value in _pieces(message, skip_calls):
+                if isinstance(value, Inline):
+                    self.files.append((at, value))
+                elif not (type(value) is str and value == PLACEHOLDER):
+                    # A model's text blocks are shown joined up, so a word may be split across two.
+                    follows_text = self.paths and self.paths[-1][0] == at and _is_shown(self.paths[-1][1])
+                    if follows_text and _is_shown(path) and isinstance(message, AIMessage):
+                        continued.add(len(values))
+                    self.paths.append((at, path))
+                    values.append(value)
         self.parts = Parts(tuple(values), frozenset(continued))
 
     def rewritten(self, values: Sequence[Any]) -> list[BaseMessage]:
         """The messages with these pieces. Those that do not change are the same objects."""
         messages = list(self.messages)
-        for (at, path), old, new in zip(self._paths, self.parts.values, values, strict=True):
+        for (at, path), old, new in zip(self.paths, self.parts.values, values, strict=True):
             if new is not old and new != old:
                 value = (
                     to_text(new) if isinstance(old, str) else _fields(new) if isinstance(old, dict) else new
@@ -65,74 +62,73 @@ class Reading:
                 messages[at] = rewrite(messages[at], path, value)
         return messages
 
-    def values_in(self, rewritten: Sequence[BaseMessage]) -> list[Any]:
-        """What stands in the place of each piece in these rewritten messages."""
-        return [
-            functools.reduce(operator.getitem, path[1:], getattr(rewritten[at], str(path[0])))
-            for at, path in self._paths
-        ]
 
-    def _pieces(self, message: BaseMessage, skip_calls: Container[str]) -> Iterator[tuple[Path, Any]]:
-        calls = getattr(message, "tool_calls", ())
-        if message.type == "tool":
-            yield from self._result(message.content, ("content",))
-        else:
-            yield from self._content(message.content, ("content",), bool(calls))
-        if isinstance(message, AIMessage):
-            for key in _SPOKEN_EXTRAS:
-                if text := message.additional_kwargs.get(key):
-                    yield ("additional_kwargs", key), text
-            self.inline += "audio" in message.additional_kwargs
-            if (legacy := message.additional_kwargs.get("function_call")) and not calls:
-                yield ("additional_kwargs", "function_call"), legacy
-            for field in ("tool_calls", "invalid_tool_calls"):
-                for at, call in enumerate(getattr(message, field)):
-                    if call["args"] and call["name"] not in skip_calls:
-                        yield (field, at, "args"), call["args"]
-
-    def _result(self, content: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-        """A tool's own records can pass for content blocks, so every key is judged but a file's payload."""
-        if isinstance(content, list):
-            for at, block in enumerate(content):
-                yield from self._result(block, (*path, at))
-        elif isinstance(content, dict):
-            is_media = _is_media(content)
-            self.inline += is_media
-            for key, value in content.items():
-                is_link = key == "url" and not str(value).startswith("data:")
-                if key == "content":
-                    yield from self._result(value, (*path, key))
-                elif (
-                    value
-                    and key not in _BLOCK_METADATA
-                    and not (is_media and key in _PAYLOAD_KEYS and not is_link)
-                ):
-                    yield (*path, key), value
-        elif content:
-            yield path, content
-
-    def _content(self, content: Any, path: Path, has_calls: bool) -> Iterator[tuple[Path, Any]]:
-        if isinstance(content, list):
-            for at, block in enumerate(content):
-                yield from self._content(block, (*path, at), has_calls)
-        elif not isinstance(content, dict):
-            if content:
-                yield path, content
-        elif texts := [key for key in _TEXT_KEYS if isinstance(content.get(key), str)]:
-            yield from (((*path, key), content[key]) for key in texts if content[key])
-        elif nested := [key for key in ("content", "summary") if isinstance(content.get(key), list | str)]:
-            for key in (*[key for key in _LABEL_KEYS if isinstance(content.get(key), str)], *nested):
-                yield from self._content(content[key], (*path, key), has_calls)
-        elif _is_media(content):
-            self.inline += 1
-        elif content.get("type") != "redacted_thinking" and not (
-            has_calls and content.get("type") in _CALL_BLOCKS
-        ):
-            yield path, content
+def _pieces(message: BaseMessage, skip_calls: Container[str]) -> Found:
+    if not isinstance(message, AIMessage):
+        yield from (in_result if message.type == "tool" else in_content)(message.content, ("content",))
+        return
+    extras = message.additional_kwargs
+    yield from in_content(message.content, ("content",), bool(message.tool_calls))
+    yield from in_fields(
+        {key: extras[key] for key in extras if key not in _NOT_SPOKEN}, ("additional_kwargs",)
+    )
+    if extras.get("audio"):
+        yield (), Inline({"type": "audio", "audio": extras["audio"]})
+    if not message.tool_calls and not message.invalid_tool_calls:
+        yield from ((("additional_kwargs", key), extras[key]) for key in _COPIES[:2] if extras.get(key))
+    for field in ("tool_calls", "invalid_tool_calls"):
+        for at, call in enumerate(getattr(message, field)):
+            if call["args"] and call["name"] not in skip_calls:
+                yield (field, at, "args"), call["args"]
 
 
-def unseen_from(messages: Sequence[Any]) -> int:
-    """Where what is new since the model last spoke begins. A last word put in its mouth counts as new."""
+def _is_shown(path: Path) -> bool:
+    return path[0] == "content" and path[2:] in ((), ("text",))
+
+
+def attached_to(message: BaseMessage) -> list[Any]:
+    """The files that UiPath's chat hangs on a message."""
+    return entries_of(message.additional_kwargs.get("attachments"))
+
+
+def placeholders(blocked: Iterable[BaseMessage], history: Sequence[Any]) -> list[BaseMessage]:
+    """Stand-ins with the same ids and roles. A tool call stays, emptied, only if the history answers it."""
+    answered = {getattr(message, "tool_call_id", None) for message in history}
+    return [_placeholder(message, answered) for message in blocked]
+
+
+def _placeholder(message: BaseMessage, answered: set[str | None]) -> BaseMessage:
+    if isinstance(message, SystemMessage):
+        return message  # An agent must not go on without its instructions.
+    if isinstance(message, AIMessage):
+        calls = [{**call, "args": {}} for call in message.tool_calls if call["id"] in answered]
+        return AIMessage(PLACEHOLDER, id=message.id, tool_calls=calls)
+    artifact = {"artifact": None} if hasattr(message, "artifact") else {}
+    return message.model_copy(update={"content": PLACEHOLDER, "additional_kwargs": {}, **artifact})
+
+
+def refusal_note(violation: GuardrailViolation) -> dict[str, Any]:
+    """The `response_metadata` by which an application can tell a refusal."""
+    return {NOTE_KEY: {"refused": violation.verdict.guardrail}}
+
+
+def refusal_message(violation: GuardrailViolation) -> AIMessage:
+    return AIMessage(violation.refusal or "", response_metadata=refusal_note(violation))
+
+
+def prompt_messages(input: Any) -> list[BaseMessage]:
+    """A chat model's input, in any of its forms."""
+    if isinstance(input, PromptValue):
+        return input.to_messages()
+    if not isinstance(input, Sequence):
+        raise ConfigError(
+            f"a chat model takes a string, a prompt or a list of messages, not {type(input).__name__}"
+        )
+    return as_messages([input] if isinstance(input, str) else input)
+
+
+def turn_start(messages: Sequence[Any]) -> int:
+    """Where the messages since the model last spoke begin. A trailing AI message (a prefill) is one."""
     at = len(messages)
     while at and isinstance(as_message(messages[at - 1]), AIMessage):
         at -= 1
@@ -149,6 +145,12 @@ def after_last(messages: Sequence[Any], kind: type[BaseMessage] = HumanMessage) 
     return at
 
 
+def as_messages(messages: Sequence[Any]) -> list[BaseMessage]:
+    if all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
+        return list(messages)
+    return [as_message(message) for message in messages]
+
+
 def as_message(message: Any) -> BaseMessage:
     """Read a message in any of LangChain's forms: object, string, tuple or dict."""
     if isinstance(message, BaseMessage):
@@ -158,13 +160,6 @@ def as_message(message: Any) -> BaseMessage:
     except (ValueError, NotImplementedError, KeyError, TypeError):
         pass  # LangChain's error quotes the message.
     raise ConfigError(f"cannot read a {type(message).__name__} in `messages` as a chat message")
-
-
-def _is_media(block: dict[str, Any]) -> bool:
-    """Only a block that carries or points at a file: a record that merely has the type "file" is judged."""
-    if "type" not in block:
-        return not _UNTYPED_MEDIA_KEYS.isdisjoint(block)
-    return bool(_MEDIA_TYPE.fullmatch(str(block["type"]))) and not _MEDIA_KEYS.isdisjoint(block)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -182,13 +177,20 @@ def rewrite(message: BaseMessage, path: Path, value: Any) -> BaseMessage:
         name: {key: item for key, item in getattr(message, name).items() if key not in _COPIES}
         for name in ("additional_kwargs", "response_metadata")
     }
-    update[field] = _set(getattr(message, field), path[1:], value)
+    kept = path[1] not in _COPIES if field == "additional_kwargs" else False
+    update[field] = _set(update[field] if kept else getattr(message, field), path[1:], value)
     if field == "tool_calls" and isinstance(message.content, list):
         call_id = update[field][path[1]]["id"]
         update["content"] = [_with_arguments(block, call_id, value) for block in message.content]
     if "parsed" in message.additional_kwargs and field == "content" and isinstance(parsed(value), dict):
         update["additional_kwargs"]["parsed"] = parsed(value)  # Structured output is read from here.
-    return message.model_copy(update=update)
+    return message.model_copy(update=update | without_copy(message))
+
+
+def without_copy(message: BaseMessage) -> dict[str, Any]:
+    """The update that drops the artifact in which an MCP tool repeats its result."""
+    artifact = getattr(message, "artifact", None) if message.type == "tool" else None
+    return {"artifact": None} if isinstance(artifact, dict) and "structured_content" in artifact else {}
 
 
 def _with_arguments(block: Any, call_id: str | None, arguments: dict[str, Any]) -> Any:
@@ -206,6 +208,8 @@ def _with_arguments(block: Any, call_id: str | None, arguments: dict[str, Any]) 
 def _set(container: Any, path: Path, value: Any) -> Any:
     if not path:
         return value
+    if isinstance(path[0], Encoded):
+        return path[0].write(value)
     changed = container.copy()
     changed[path[0]] = _set(container[path[0]], path[1:], value)
     return changed

@@ -1,0 +1,78 @@
+"""Guards whatever stands where a chat model is expected."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace.langgraph._adapters.models import Begin, call_whole
+from guardtrace.langgraph._compat import listeners
+from guardtrace.langgraph._guarding import past_retries
+
+
+def inside_wrappers(target: Any, guard: Callable[[Any], Any]) -> Any:
+    """The target with `guard` applied to what its bindings and fallbacks wrap."""
+    if isinstance(target, RunnableBindingBase):
+        update = {"bound": inside_wrappers(target.bound, guard)}
+    elif isinstance(target, RunnableWithFallbacks):
+        fallbacks = [inside_wrappers(each, guard) for each in target.fallbacks]
+        update = {"runnable": inside_wrappers(target.runnable, guard), "fallbacks": fallbacks}
+    else:
+        return guard(target)
+    return target.model_copy(update=update)
+
+
+def stands_for_a_model(target: Any) -> bool:
+    """Such as `init_chat_model` gives for a configurable one."""
+    return (
+        isinstance(target, Runnable)
+        and not isinstance(target, BaseChatModel)
+        and hasattr(target, "bind_tools")
+    )
+
+
+class GuardedRunnable(Runnable[Any, Any]):
+    """Checks a runnable that is no `BaseChatModel` from outside. Its reply comes whole."""
+
+    def __init__(self, inner: Runnable[Any, Any], begin: Begin, structured: bool = False) -> None:
+        self.inner = inner
+        self.begin = begin
+        self._structured = structured
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("bind_tools", "with_structured_output"):
+            structured = self._structured or name != "bind_tools"
+            return lambda *args, **kwargs: GuardedRunnable(
+                getattr(self.inner, name)(*args, **kwargs), self.begin, structured
+            )
+        if name in ("profile", "model_name", "model", "model_id"):  # What agents read to pick a strategy.
+            return getattr(self.inner, name)
+        raise AttributeError(name)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return drive(self._invoke(BLOCKING, input, config, options))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await self._invoke(AWAITING, input, config, options)
+
+    async def _invoke(self, io: Awaiting, input: Any, config: RunnableConfig | None, options: Any) -> Any:
+        async def call(messages: list[BaseMessage], config: RunnableConfig) -> Any:
+            async def ask(messages: list[BaseMessage]) -> Any:
+                made = await io.call(self.inner, "invoke", messages, config, **options)
+                return made if self._structured else [made]
+
+            if not self._structured:
+                return exchange.stamp((await exchange.answer(ask, messages))[0][0])
+            await exchange.prompt.settle()
+            made = await exchange.guarding.produce(lambda: ask(messages), exchange.buffers_output, None)
+            return await exchange.guarding.check("llm", "post", made, input=exchange.prompt.input)
+
+        with listeners.within(config), past_retries():
+            exchange = self.begin(io, config or {})
+            return await call_whole(
+                exchange, call, input, config, {"response_format": self._structured, **options}
+            )

@@ -1,0 +1,261 @@
+"""Deals with the messages before a turn: by their receipts, or else by judging them once."""
+
+from collections.abc import Collection, Sequence
+from typing import Final
+
+from langchain_core.messages import BaseMessage
+
+from guardtrace._core.files import id_of
+from guardtrace._core.payload import to_text
+from guardtrace.errors import GuardrailError, GuardrailViolation
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.masking import mask
+from guardtrace.guards.memory import Masks
+from guardtrace.guards.receipts import CLEARED, REFUSED, Masked, Receipt, Rewritten
+from guardtrace.langgraph import _approvals
+from guardtrace.langgraph._checking import Checking
+from guardtrace.langgraph._content.files import REMOVED_FILES
+from guardtrace.langgraph._content.keys import index, keys_in, keys_of, message_key
+from guardtrace.langgraph._content.messages import Reading, attached_to, placeholders
+from guardtrace.langgraph._guarding import MASKS_IN_ORDER, Guarding
+from guardtrace.verdict import Scope
+
+MAX_SEARCH: Final = 256
+"""Requests spent on finding the messages at fault. After that, a flagged group gives way as a whole."""
+
+
+class History:
+    """The first `end` of some messages, which are changed in place. `known` keys were dealt with before."""
+
+    def __init__(
+        self,
+        guarding: Guarding,
+        scope: Scope,
+        guards: Sequence[Guard],
+        messages: list[BaseMessage],
+        end: int,
+        known: Collection[bytes] = (),
+    ) -> None:
+        self.guarding = guarding
+        self.scope = scope
+        self.messages = messages
+        self._guards = [guard for guard in guards if guard.enforces]
+        self._end = end
+        self._known = known
+        self._index = index(messages[:end]) if self._guards else ([], [])
+        unknown = [self._split(guard)[1] for guard in self._guards]
+        self.system = sorted({at for each in unknown for at in each if messages[at].type == "system"})
+        """System messages without a receipt. They cannot give way, so the caller judges them."""
+        self.needs_request = any(at not in self.system for each in unknown for at in each)
+        self._open = any(map(self._unsettled, self._guards)) if not any(unknown) else True
+
+    async def settle(self) -> None:
+        """Judge what has no receipt, and then apply every receipt."""
+        started: dict[int, Search] = {}
+        try:
+            for number, guard in enumerate(self._guards):
+                if self.needs_request:
+                    # Later guards are asked at once, up to one that may change what the others see.
+                    for later, each in enumerate(self._guards[number:], number):
+                        if later not in started:
+                            unknown = [at for at in self._split(each)[1] if at not in self.system]
+                            await started.setdefault(later, Search(self, each, unknown)).start()
+                        if each.rewrites:
+                            break
+                    self.give_way(await started[number].finish())
+                if self._open or guard.action.kind == "mask":
+                    self._apply(guard)
+                    self.needs_request = self.needs_request or guard.rewrites
+        finally:
+            for search in started.values():
+                search.abandon()
+
+    def is_refused(self, message: BaseMessage) -> bool:
+        keys = keys_of(message) if self._guards else ()
+        found = (self.guarding.receipts(guard).get(message_key(keys), message.id) for guard in self._guards)
+        return bool(keys) and REFUSED in found
+
+    def give_way(self, places: Collection[int]) -> None:
+        if not places:
+            return
+        gone = [self.messages[at] for at in places]
+        removed = self.guarding.run.notes.setdefault(REMOVED_FILES, set())
+        removed.update(id_of(entry) for message in gone for entry in attached_to(message))
+        for at, stand_in in zip(places, placeholders(gone, self.messages), strict=True):
+            self.messages[at] = stand_in
+        self._index = index(self.messages[: self._end])
+
+    def _unsettled(self, guard: Guard) -> list[int]:
+        keys, places = self._index
+        found = self.guarding.receipts(guard).unsettled(keys)
+        return list(dict.fromkeys(places[at] for at in found if keys[at] not in self._known))
+
+    def _split(self, guard: Guard) -> tuple[dict[int, list[Receipt | None]], list[int]]:
+        """The receipts of each message that is not plainly cleared; and those that lack one."""
+        receipts, found, unknown = self.guarding.receipts(guard), {}, []
+        for at in self._unsettled(guard):
+            message = self.messages[at]
+            keys = keys_of(message)
+            found[at] = own = [receipts.get(key, message.id) for key in keys]
+            if None in own and len(keys) > 1 and receipts.get(message_key(keys), message.id) is REFUSED:
+                own.append(REFUSED)
+            if (REFUSED in own and message.type == "system") or (None in own and REFUSED not in own):
+                unknown.append(at)
+        return found, unknown
+
+    def _apply(self, guard: Guard) -> None:
+        found, _ = self._split(guard)
+        masks = None
+        if guard.action.kind == "mask":
+            # In the order of the conversation, a resent value gets the placeholder that it had before.
+            self.guarding.run.notes[MASKS_IN_ORDER] = True
+            masks = self.guarding.masks()
+        changed = False
+        for at in range(self._end) if masks else found:
+            message, receipts = self.messages[at], found.get(at, ())
+            if at not in self.system and any(isinstance(each, Masked | Rewritten) for each in receipts):
+                self.messages[at], changed = self._rewritten(guard, message, receipts, masks), True
+            elif masks and (not isinstance(text := message.content, str) or "[" in text or not text):
+                masks.reserve(to_text(Reading([message]).parts))
+        if changed:
+            self._index = index(self.messages[: self._end])
+        self.give_way([at for at, receipts in found.items() if REFUSED in receipts and at not in self.system])
+
+    def _rewritten(
+        self, guard: Guard, message: BaseMessage, receipts: Sequence[Receipt | None], masks: Masks | None
+    ) -> BaseMessage:
+        reading, values = Reading([message]), []
+        for value, receipt in zip(reading.parts.values, receipts, strict=False):
+            if masks:
+                masks.reserve(to_text(value))
+            if isinstance(receipt, Masked) and masks:
+                value = mask(value, receipt.findings, masks)
+            values.append(receipt.value if isinstance(receipt, Rewritten) else value)
+        if masks:  # Its numbers may be new, and the thread will hold this text.
+            for _, key in keys_in(reading, values):
+                self.guarding.receipts(guard).put(key, message.id, CLEARED)
+        return reading.rewritten(values)[0]
+
+
+class Search:
+    """Judges messages as one text for one guard, and if that is flagged, finds those at fault by halving."""
+
+    def __init__(self, history: History, guard: Guard, places: list[int]) -> None:
+        self._history = history
+        self._guard = guard
+        self._places = places
+        self._opened: list[Checking] = []
+        self._passed: list[Checking] = []
+        self._gone: list[int] = []
+        self._too_large = False
+
+    async def start(self) -> None:
+        if self._places and self._guard.action.kind != "escalate":
+            await self._ask(self._places)
+
+    async def finish(self) -> list[int]:
+        """The places of the messages that must give way. The others get receipts."""
+        if not self._opened:
+            self._places = await self._unapproved() if self._places else []
+        if not (places := self._places):
+            return []
+        kept = await self._clear(places, self._opened[0] if self._opened else await self._ask(places))
+        if (
+            1 < len(kept) < len(places)
+            and not self._too_large
+            and not await self._passes(await self._ask(kept))
+        ):
+            await self._flagged_together(kept)
+        for checking in self._passed:
+            await checking.issue_receipts()
+        return self._gone
+
+    def abandon(self) -> None:
+        for checking in self._opened:
+            checking.gate.abandon()
+
+    async def _unapproved(self) -> list[int]:
+        guarding, unknown = self._history.guarding, []
+        approved = await _approvals.load(guarding.task, guarding.io, self._guard)
+        for at in self._places:
+            message, receipts = self._history.messages[at], guarding.receipts(self._guard)
+            for key in approved.intersection(keys := keys_of(message)):
+                receipts.put(key, message.id, CLEARED, private=True)
+            if any(receipts.get(key, message.id) is None for key in keys):
+                unknown.append(at)
+        return unknown
+
+    async def _clear(self, places: list[int], checking: Checking) -> list[int]:
+        """Those of the places whose messages passed untouched."""
+        if await self._passes(checking):
+            self._passed.append(checking)
+            return places if all(each.verdict for each in checking.gate.outcomes) else []
+        if len(places) == 1:
+            message, kinds = self._history.messages[places[0]], self._guard.action.kind
+            receipts = self._history.guarding.receipts(self._guard)
+            private = kinds not in ("block", "refuse") and self._history.guarding.run.thread is not None
+            receipts.put(message_key(keys_of(message)), message.id, REFUSED, private=private)
+            self._gone += places
+            return []
+        if self._is_spent():
+            await self._give_up(places)
+            return []
+        is_verdict = bool(checking.gate.outcomes) and not checking.gate.outcomes[0].verdict
+        halves = [places[: len(places) // 2], places[len(places) // 2 :]]
+        asked, passed = [await self._ask(half) for half in halves], len(self._passed)
+        kept = [at for half, each in zip(halves, asked, strict=True) for at in await self._clear(half, each)]
+        if is_verdict and kept == places:
+            await self._flagged_together(places, passed)
+            return []
+        return kept
+
+    async def _flagged_together(self, places: list[int], passed: int = 0) -> None:
+        """No message is at fault alone. Those that stay get no receipt, and are judged together again."""
+        del self._passed[passed:]
+        while self._guard.action.kind in ("block", "refuse") and not self._is_spent():
+            clean, flagged = 1, len(places)  # Lengths of a prefix that passes, and of one that does not.
+            while flagged - clean > 1:
+                middle = (clean + flagged) // 2
+                passes = await self._passes(await self._ask(places[:middle]))
+                clean, flagged = (middle, flagged) if passes else (clean, middle)
+            self._gone.append(places[flagged - 1])
+            places = places[: flagged - 1] + places[flagged:]
+            if len(places) < 2 or await self._passes(await self._ask(places)):
+                return
+        await self._give_up(places)
+
+    async def _give_up(self, places: list[int]) -> None:
+        if self._guard.rewrites and await self._passes(checking := await self._ask(places, act=True)):
+            self._passed.append(checking)
+        else:
+            self._gone += places
+
+    def _is_spent(self) -> bool:
+        return self._guard.check.remote and len(self._opened) >= MAX_SEARCH
+
+    async def _ask(self, places: list[int], act: bool = False) -> Checking:
+        """The action fires on a single message; one that logs or masks needs no search, and fires on many."""
+        history, guard = self._history, self._guard
+        messages = [history.messages[at] for at in places]
+        checking = await Checking.open(
+            history.guarding, [guard], history.scope, "pre", messages, part="history"
+        )
+        site = checking.gate.site
+        site.act = act or len(places) == 1 or guard.action.kind in ("log", "mask")
+        site.masks = Masks  # Placeholders get their real numbers when the receipts are applied.
+        self._opened.append(checking)
+        await checking.gate.start()
+        return checking
+
+    async def _passes(self, checking: Checking) -> bool:
+        """Whether the messages can go on, as they are or as the action left them."""
+        try:
+            await checking.decide()
+        except GuardrailViolation:
+            return False
+        except GuardrailError as error:
+            if error.kind not in ("too_large", "degraded"):
+                raise
+            self._too_large |= error.kind == "too_large"
+            return False
+        return checking.gate.site.act or all(each.verdict for each in checking.gate.outcomes)
