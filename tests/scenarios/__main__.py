@@ -1,0 +1,40 @@
+"""The long form of the property test: `python -m tests.scenarios --count 5000`. `--seed N` replays one."""
+
+import argparse
+import logging
+import os
+import sys
+
+from guardtrace.sandbox import Sandbox
+from tests.scenarios.report import Tally, account
+from tests.support import BAD
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.scenarios", description=__doc__)
+    parser.add_argument("--count", type=int, default=300, help="how many seeds to run")
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--seed", type=int, nargs="+", help="replay these seeds, with an account of each")
+    options = parser.parse_args()
+    for name in list(os.environ):
+        if name.startswith(("UIPATH_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")):
+            del os.environ[name]
+    os.environ["UIPATH_TELEMETRY_ENABLED"] = "false"
+    logging.getLogger("guardtrace").setLevel(logging.ERROR)
+
+    with Sandbox(phrases=[BAD]) as service, service.in_environment():
+        if options.seed:
+            accounts = [account(seed, service) for seed in options.seed]
+            print("\n\n".join(text for _, text in accounts))
+            return any(breaches for breaches, _ in accounts)
+        tally = Tally()
+        for seed in range(options.start, options.start + options.count):
+            tally.add(seed, service)
+            if tally.scenarios % 500 == 0:
+                print(f"{tally.scenarios} run, {len(tally.failed)} failed", file=sys.stderr)
+        print(tally)
+        return not tally.passed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
