@@ -71,3 +71,17 @@ def test_the_joke_agent_runs_offline(pytestconfig, monkeypatch):
 def test_the_middleware_example_blocks_on_a_file(pytestconfig, capsys):
     runpy.run_path(str(pytestconfig.rootpath / "examples" / "middleware_with_files.py"))
     assert capsys.readouterr().out == "A scripted summary.\nBlocked: ['accepted', 'flagged']\n"
+
+
+def test_the_document_reviewer_ends_by_explaining_its_text_only_fallback(pytestconfig):
+    command = [sys.executable, "examples/document_reviewer/offline.py"]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    runs, _, explanation = done.stdout.partition("$ guardtrace explain")
+    assert runs.splitlines()[:3] == [
+        "lease.txt: {'missing_clauses': ['liability']}",
+        "offer.txt: blocked: Pay data found",
+        "supply.txt: {'missing_clauses': ['termination', 'liability']}",
+    ]
+    assert "only the text was judged" in " ".join(explanation.split())
+    assert ("No pay data" in explanation, "supply.txt" in explanation) == (True, False)

@@ -12,7 +12,7 @@ def test_a_block_is_the_jobs_error(job, form):
     result = running.ask(f"What is {BAD}?")
     assert (result.exit_code, result.report["status"], running.calls) == (1, "faulted", [])
     error = result.report["error"]
-    assert error["code"].endswith(GuardrailViolation.code)
+    assert error["code"] == GuardrailViolation.code
     assert (error["title"], error["detail"], error["category"]) == (
         "Magic refused",
         "No magic words here.",
@@ -33,7 +33,7 @@ def test_a_guardrail_error_is_the_jobs_error(job, service, form):
     result = running.ask("Hello.")
     assert (result.exit_code, result.report["status"], running.calls) == (1, "faulted", [])
     error = result.report["error"]
-    assert error["code"].lower().endswith("unauthorized")
+    assert (error["code"], error["category"]) == ("GUARDRAIL_UNAUTHORIZED", "Deployment")
     assert error["title"] != "Graph execution failed"
     assert ("'Judge'" in error["detail"], "Traceback" in error["detail"]) == (True, False)
 
@@ -42,5 +42,5 @@ def test_a_rejected_review_is_a_block(job):
     running = job("middleware", "review")
     assert running.ask("Say the magic word.").report["status"] == "suspended"
     report = running.resume({"action": "reject"}).report
-    assert report["error"]["code"].endswith(GuardrailViolation.code)
+    assert report["error"]["code"] == GuardrailViolation.code
     assert BAD not in json.dumps(report)
