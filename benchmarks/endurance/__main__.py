@@ -2,9 +2,11 @@
 
 import argparse
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from benchmarks.endurance import limits, report
+from benchmarks.endurance import agents, limits, report
 from benchmarks.endurance.checks import CHECKS
 from benchmarks.endurance.load import run_load
 from benchmarks.results import figure, grid
@@ -14,8 +16,9 @@ _SHOWN_BREACHES = 5
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.endurance", description=__doc__)
-    parser.add_argument("--only", choices=("load", "limits"))
+    parser.add_argument("--only", choices=("load", "agents", "limits"))
     parser.add_argument("--evaluations", type=int, default=200_000, help="default: %(default)s")
+    parser.add_argument("--conversations", type=int, default=400, help="of agents; default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="fixes the jobs and the faults, not the timing")
     parser.add_argument("--processes", type=int, default=3, help="default: %(default)s")
     parser.add_argument(
@@ -28,12 +31,12 @@ def main() -> int:
     if not 0 < options.processes <= options.evaluations or not options.outage >= 0:
         parser.error("there must be a process, an evaluation for each, and an outage of zero or more seconds")
 
-    within_limits = options.only == "load" or _limits_hold()
-    under_load = options.only == "limits" or _load_holds(options)
-    return 0 if within_limits and under_load else 1
+    parts = {"limits": _limits_hold, "load": _load_holds, "agents": _agents_hold}
+    held = [holds(options) for name, holds in parts.items() if options.only in (None, name)]
+    return 0 if all(held) else 1
 
 
-def _limits_hold() -> bool:
+def _limits_hold(_: argparse.Namespace) -> bool:
     findings = {name: limits.attempt(name) for name in limits.TRIALS}
     wrong = {name for name, found in findings.items() if found.outcome != limits.TRIALS[name].expected}
     lines = [
@@ -51,7 +54,17 @@ def _load_holds(options: argparse.Namespace) -> bool:
     )
     for table in report.tables(evidence):
         print(table.markdown(), end="\n\n")
-    breaches = {check.__name__.replace("_", " "): list(check(evidence)) for check in CHECKS}
+    return _all_hold(CHECKS, evidence)
+
+
+def _agents_hold(options: argparse.Namespace) -> bool:
+    evidence = agents.run_agents(options.conversations, options.seed, options.collector)
+    print("", agents.table(evidence).markdown(), sep="\n", end="\n\n")
+    return _all_hold(agents.CHECKS, evidence)
+
+
+def _all_hold(checks: Iterable[Callable[[Any], Iterable[str]]], evidence: object) -> bool:
+    breaches = {check.__name__.replace("_", " "): list(check(evidence)) for check in checks}
     for name, found in breaches.items():
         print(f"BREACH ({len(found):,}): {name}" if found else f"held: {name}")
         for breach in found[:_SHOWN_BREACHES]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -73,14 +73,18 @@ def _notes(folder: Path) -> Iterator[Seen | Summary]:
                 yield pickle.load(file)
 
 
-def evaluation_spans(body: bytes) -> Iterator[Recorded]:
+def evaluation_attributes(body: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The trace id and the attributes of each evaluation."""
     for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-        for scope in resource.scope_spans:
-            for span in scope.spans:
-                if span.name.startswith(names.EVALUATION_SPAN):
-                    values = {each.key: each.value for each in span.attributes}
-                    outcome, requests = values[names.OUTCOME].string_value, values[names.REQUESTS].int_value
-                    yield Recorded(int.from_bytes(span.trace_id), outcome, requests)
+        for span in (span for scope in resource.scope_spans for span in scope.spans):
+            if span.name.startswith(names.EVALUATION_SPAN):
+                values = {each.key: each.value.ListFields()[0][1] for each in span.attributes}
+                yield int.from_bytes(span.trace_id), values
+
+
+def evaluation_spans(body: bytes) -> Iterator[Recorded]:
+    for number, values in evaluation_attributes(body):
+        yield Recorded(number, values[names.OUTCOME], values[names.REQUESTS])
 
 
 def evaluation_counts(body: bytes) -> Counter[str]:

@@ -51,7 +51,7 @@ def run_load(
             workers[-1].start()
             stack.callback(workers[-1].kill)
 
-        watch = _Watch(workers, chaos, folder, seconds=120 + outage_seconds + evaluations / 100)
+        watch = Watch(workers, chaos, folder, seconds=120 + outage_seconds + evaluations / 100)
         for _ in workers:
             watch.until(lambda: warmed_up.acquire(block=False))
         outages = [watch.outage(collector, BRIEF_OUTAGE_SECONDS)]
@@ -69,7 +69,7 @@ def run_load(
         return evidence
 
 
-class _Watch:
+class Watch:
     """Waits, while it empties the sandbox's record and sees that the workers are alive and on time."""
 
     def __init__(self, workers: Sequence[BaseProcess], chaos: Chaos, folder: Path, seconds: float) -> None:
