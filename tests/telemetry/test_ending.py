@@ -143,3 +143,18 @@ def test_without_a_collector_one_line_says_what_was_lost(service, protocol, list
         )
     lost = "8 routine span(s), 4 evaluation count(s)"
     assert done.stderr == f"Telemetry was lost, since its OTLP export failed ({cause}): {lost}.\n"
+
+
+@pytest.mark.parametrize(("end", "code"), [("", 0), ("signal.raise_signal(15)", -signal.SIGTERM)])
+def test_queued_shadow_evaluations_get_their_verdicts_before_the_end(receiver, end, code):
+    program = f"""
+        from guardtrace import Guard, custom_check
+        setup_telemetry()
+        slow = custom_check(lambda text: bool(time.sleep(0.05)), name="Slow")
+        guards = [Guard(check, mode="shadow") for check in (slow, llm_judge("No.", model="m"))]
+        for number in range(10):
+            client.enforce_sync(guards, f"Text {{number}}.")
+        {end}
+    """
+    run(program, code)
+    assert receiver.counts(by="guardrail.outcome") == {"passed": 20}
