@@ -149,6 +149,19 @@ tests:
       - { alertname: GuardrailEntitlementLost, eval_time: 40m }
       - { alertname: GuardrailFilesUnjudged, eval_time: 40m }
 
+  - name: errors on windows of a streamed answer, and history that is too large, stop no run
+    interval: 1m
+    input_series:
+      - series: guardrail_evaluations_total{service_name="agent", guardrail_name="HR", guardrail_outcome="error", guardrail_subject="window", error_type="timeout", guardrail_error_allowed="false"}
+        values: 30x5
+      - series: guardrail_evaluations_total{service_name="agent", guardrail_name="HR", guardrail_outcome="error", guardrail_subject="window", error_type="timeout", guardrail_error_allowed="true"}
+        values: 30x5
+      - series: guardrail_evaluations_total{service_name="agent", guardrail_name="HR", guardrail_outcome="error", guardrail_subject="history", error_type="too_large", guardrail_error_allowed="false"}
+        values: 30x5
+    alert_rule_test:
+      - { alertname: GuardrailErrors, eval_time: 5m }
+      - { alertname: GuardrailUnchecked, eval_time: 5m }
+
   - name: an open breaker fires, and clears three minutes after it has closed
     interval: 1m
     input_series:

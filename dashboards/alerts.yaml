@@ -49,19 +49,19 @@ groups:
   - alert: GuardrailErrors
     expr: |-
       sum by (service_name, guardrail_name, error_type) (
-        last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
       ) > 0
       and on (service_name, guardrail_name) (sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome="error", guardrail_error_allowed!="true", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
       ) >= 3)
       / sum by (service_name, guardrail_name) (
-        last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_outcome!~"skipped|cancelled", guardrail_subject!="window", guardrail_mode!="shadow", guardrail_subject!="history"}[15m])
       ) > 0.05
     for: 0s
     labels:
@@ -72,9 +72,9 @@ groups:
   - alert: GuardrailUnchecked
     expr: |-
       sum by (service_name, guardrail_name, error_type) (
-        last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow"}[15m])
-        - last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow"}[1d] offset 15m)
-        or last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow"}[15m])
+        last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow", guardrail_subject!="window"}[15m])
+        - last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow", guardrail_subject!="window"}[1d] offset 15m)
+        or last_over_time(guardrail_evaluations_total{guardrail_error_allowed="true", guardrail_mode!="shadow", guardrail_subject!="window"}[15m])
       ) > 0
     for: 0s
     labels:

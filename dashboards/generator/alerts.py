@@ -66,8 +66,8 @@ def _errors() -> list[Rule]:
     def by_kind(*matchers: str) -> str:
         return _recent(q.EVALUATIONS, *matchers, also_by=(q.ERROR_TYPE,))
 
-    fatal = (q.FAILED, q.NOT_RIDDEN_OUT, *LIVE)
-    share = f"({_recent(q.EVALUATIONS, *fatal)} >= 3)\n/ {_recent(q.EVALUATIONS, q.FINISHED, *LIVE)}"
+    fatal = (q.FAILED, q.NOT_RIDDEN_OUT, q.NOT_WINDOW, *LIVE)
+    share = f"({_recent(q.EVALUATIONS, *fatal)} >= 3)\n/ {_recent(q.EVALUATIONS, q.FINISHED, q.NOT_WINDOW, *LIVE)}"
     not_entitled = f'{q.ERROR_TYPE}=~"entitlements_missing|feature_disabled"'
     refused = _recent(q.EVALUATIONS, f'{q.ERROR_TYPE}="breaker_open"', over=LATELY)
     return [
@@ -80,7 +80,7 @@ def _errors() -> list[Rule]:
         _rule(
             "GuardrailUnchecked",
             "warning",
-            f"{by_kind(q.UNCHECKED, q.NOT_SHADOW)} > 0",
+            f"{by_kind(q.UNCHECKED, q.NOT_SHADOW, q.NOT_WINDOW)} > 0",
             f"{WHO}: data went on unchecked after {KIND}, {{{{ $value }}}} time(s) in {WINDOW}.",
         ),
         _rule(

@@ -38,7 +38,7 @@ def overview() -> Dashboard:
         counter(
             "Unchecked",
             "Errors that a guard rode out, so that the data went on unchecked.",
-            total(q.EVALUATIONS, q.UNCHECKED, q.NOT_SHADOW),
+            total(q.EVALUATIONS, q.UNCHECKED, q.NOT_SHADOW, q.NOT_WINDOW),
             alarming=True,
         ),
         counter(

@@ -38,6 +38,8 @@ NOT_SHADOW = f'{MODE}!="shadow"'
 """Unlike a match on "enforce", this takes in agents that send no mode."""
 OFF = f'{MODE}="off"'
 NOT_HISTORY = f'{label(names.SUBJECT)}!="history"'
+NOT_WINDOW = f'{label(names.SUBJECT)}!="window"'
+"""An error on one window of a streamed answer only holds it back. A later check decides."""
 STOPPED = f'{ACTION}=~"block|refuse"'
 DEGRADED = f'{label(names.DEGRADED)}="true"'
 UNCHECKED = f'{label(names.ERROR_ALLOWED)}="true"'

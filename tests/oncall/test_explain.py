@@ -9,6 +9,7 @@ from guardtrace.cli.oncall.explain import Explanation, explain_runs, explain_tra
 from guardtrace.cli.oncall.spans import OncallError, parse_trace_id
 from guardtrace.errors import ErrorKind
 from guardtrace.telemetry import names
+from guardtrace.telemetry.facts import SkipReason
 from tests.oncall.traces import (
     BLOCKED,
     NOON,
@@ -76,6 +77,7 @@ def test_every_kind_of_error_has_a_cause_of_its_own(kind: str) -> None:
         (fell_back(failed("bad_request")), [Cause.TEXT_REFUSED_TOO]),
         (fell_back(failed("timeout")), [Cause.FALLBACK_UNFINISHED, Cause.TIMEOUT]),
         (fell_back({names.ERROR_TYPE: "degraded"}), [Cause.ALL_FILES_REJECTED, Cause.DEGRADED]),
+        ([evaluation({names.OUTCOME: "violated", names.SUBJECT: "history"})], [Cause.HISTORY_FLAGGED]),
         ([evaluation(OFF)], [Cause.GUARD_OFF]),
         ([evaluation(BLOCKED)], [Cause.BLOCKED]),
         ([evaluation(BLOCKED | {names.SUBJECT: "history"})], [Cause.HISTORY_WITHHELD]),
@@ -112,6 +114,12 @@ def test_a_surprise_that_is_no_fault_gets_a_note(values: dict[str, object], word
     (only,) = explained([evaluation(values)]).evaluations
     assert words in notes(only.span)[0]
     assert not only.is_finding
+
+
+@pytest.mark.parametrize("reason", get_args(SkipReason))
+def test_every_reason_to_skip_is_explained(reason):
+    (only,) = explained([evaluation({names.OUTCOME: "skipped", names.SKIP_REASON: reason})]).evaluations
+    assert only.causes or notes(only.span)
 
 
 def test_a_violation_says_which_files_it_does_not_cover() -> None:

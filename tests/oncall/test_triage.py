@@ -74,8 +74,19 @@ def test_every_kind_is_listed_with_what_stopped_runs_first_and_shadow_last(triag
         {**BLOCKED, names.SUBJECT: "history"},
         {names.DEGRADED: True, names.OFFERED: 1, names.REJECTED: 1, names.REUSED: 1},
         {names.REQUESTS: 0},
+        {**RIDDEN_OUT, names.SUBJECT: "window"},
+        {**failed("too_large"), names.SUBJECT: "history"},
     ],
-    ids=["sampled out", "evaluation run", "cancelled window", "flagged history", "reused file", "receipt"],
+    ids=[
+        "sampled out",
+        "evaluation run",
+        "cancelled window",
+        "flagged history",
+        "reused file",
+        "receipt",
+        "failed window",
+        "long history",
+    ],
 )
 def test_what_is_routine_needs_no_attention(triage, routine):
     assert found(triage(stream((30, {}), (30, routine)))) == []

@@ -40,7 +40,9 @@ def triage(
     since: Since = None,
     until: Until = None,
     service: Service = None,
-    only: Annotated[list[Kind] | None, typer.Option(help="Only this kind of trouble. Repeatable.")] = None,
+    only: Annotated[
+        list[Kind] | None, typer.Option(metavar="KIND", help=f"Only one of: {', '.join(Kind)}. Repeatable.")
+    ] = None,
     runs: Annotated[bool, typer.Option("--runs", help="List every affected run, for an audit.")] = False,
     slow: Slow = SLOW_SECONDS,
     ids: Ids = 3,

@@ -156,6 +156,10 @@ class Cause(Enum):
         "The guardrail found a violation, and the guard answered with its refusal.",
         f"If the refusal was wrong, mend the rule. {_SEE_REASON}",
     )
+    HISTORY_FLAGGED = (
+        "The guardrail flagged earlier messages, so the guard went on to find which of them.",
+        "See the evaluations of history after this one.",
+    )
     HISTORY_WITHHELD = (
         "The guardrail flagged earlier messages. They were kept from the model, and the turn went on.",
         "Nothing is broken. It recurs for as long as the application sends those messages again.",

@@ -30,6 +30,7 @@ _PLACES = {
 _SKIPS = {
     "evaluation_run": "The guard is switched off for evaluation runs (enabled_for_evals).",
     "sampled_out": "The guard checks a sample of runs (sample), and this run is not in it.",
+    "queue_full": "The guard is in shadow mode, and too many of its checks were already waiting.",
 }
 
 
@@ -70,6 +71,20 @@ def error_cause(evaluation: Span) -> Cause | None:
     return ERROR_CAUSES.get(kind, Cause.OTHER_ERROR) if kind else None
 
 
+def absorbed_error(evaluation: Span) -> str | None:
+    """Why the error neither stopped the run nor let anything through, if that is so."""
+    subject, kind = evaluation.text(names.SUBJECT), evaluation.text(names.ERROR_TYPE)
+    if kind and subject == "window":
+        return "The error only held this part of a streamed answer back until a later check."
+    if (
+        subject == "history"
+        and kind in ("too_large", "degraded")
+        and not evaluation.flag(names.ERROR_ALLOWED)
+    ):
+        return "The turn went on. The guard withholds only the earlier messages that it cannot judge."
+    return None
+
+
 def violation_cause(evaluation: Span) -> Cause | None:
     """What came of a violation, if there was one."""
     if evaluation.text(names.OUTCOME) != "violated":
@@ -77,9 +92,11 @@ def violation_cause(evaluation: Span) -> Cause | None:
     if evaluation.in_shadow:  # Its action is the one that would have fired.
         return Cause.SHADOW_VIOLATION
     cause = _ACTION_CAUSES.get(evaluation.text(names.ACTION) or "", Cause.VIOLATED)
-    if cause in (Cause.BLOCKED, Cause.REFUSED) and evaluation.text(names.SUBJECT) == "history":
-        return Cause.HISTORY_WITHHELD
-    return cause
+    if evaluation.text(names.SUBJECT) != "history":
+        return cause
+    if not evaluation.text(names.ACTION):
+        return Cause.HISTORY_FLAGGED
+    return Cause.HISTORY_WITHHELD if cause in (Cause.BLOCKED, Cause.REFUSED) else cause
 
 
 def slow_cause(evaluation: Span, slow: int, steps: Sequence[Span] = ()) -> Cause | None:
@@ -113,7 +130,7 @@ def faults(evaluation: Span, *, has_fallback_span: bool) -> list[Cause]:
     found += malformed_causes(evaluation)
     if (cause := error_cause(evaluation)) and Cause.TEXT_REFUSED_TOO not in found:
         found.append(cause)
-    if evaluation.flag(names.ERROR_ALLOWED) and not evaluation.in_shadow:
+    if evaluation.flag(names.ERROR_ALLOWED) and not (evaluation.in_shadow or absorbed_error(evaluation)):
         found.append(Cause.WENT_UNCHECKED)
     if evaluation.text(names.SKIP_REASON) == "off":
         found.append(Cause.GUARD_OFF)
@@ -132,6 +149,8 @@ def notes(evaluation: Span) -> list[str]:
         found.append(skip)
     if outcome == "error" and evaluation.in_shadow:
         found.append("The guard is in shadow mode, so the error did not affect the run.")
+    elif absorbed := absorbed_error(evaluation):
+        found.append(absorbed)
     if reused := evaluation.number(names.REUSED):
         found.append(f"{counted(reused, 'file')} not sent again: the status is from earlier in the run.")
     if gated := evaluation.number(names.GATED):

@@ -127,7 +127,7 @@ class Tally:
                 self._count(self._finding(span, key, Kind.UNJUDGED, cause, files))
 
     def _add_outcome(self, span: Span, key: int) -> None:
-        if cause := diagnosis.error_cause(span):
+        if (cause := diagnosis.error_cause(span)) and not diagnosis.absorbed_error(span):
             unchecked = span.flag(names.ERROR_ALLOWED) and not span.in_shadow
             self._count(self._finding(span, key, Kind.UNCHECKED if unchecked else Kind.ERRORS, cause))
         elif span.text(names.SKIP_REASON) == "off":
