@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from guardtrace.cli.demo import command as demo
-from guardtrace.cli.demo.command import Scenario, run_demo
+from guardtrace.cli.demo.command import run_demo
+from guardtrace.cli.demo.scenarios import Scenario
 from guardtrace.sandbox import Sandbox
 
 CLEAN = Scenario("Only", {"a.txt": "Hello."})
@@ -13,6 +14,7 @@ CLEAN = Scenario("Only", {"a.txt": "Hello."})
 @pytest.fixture(autouse=True)
 def one_scenario(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(demo, "SCENARIOS", (CLEAN,))
+    monkeypatch.setattr(demo, "INCIDENTS", ())
     for name in list(os.environ):
         if name.startswith("OTEL_") or name.lower() == "no_proxy":
             monkeypatch.delenv(name)

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
 from guardtrace.cli.demo.command import run_demo
+from guardtrace.cli.oncall.causes import Kind
 from guardtrace.cli.oncall.explain import explain_trace
 from guardtrace.cli.oncall.explain_view import print_explanation
 from guardtrace.cli.oncall.files import Files
@@ -21,12 +22,15 @@ PICTURE = Path(__file__).resolve().with_suffix(".svg")
 
 
 def main() -> None:
-    out = Console(record=True, width=104, file=io.StringIO(), highlight=False)
+    out = Console(record=True, width=110, file=io.StringIO(), highlight=False)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         run_demo(Path("traces.jsonl"))
         source = Files(["traces.jsonl"])
-        report = build_report(source, Window())
-        out.print(f"[green]$[/] guardtrace triage {source.arguments}")
+        kinds = [Kind.VIOLATIONS, Kind.UNCHECKED]
+        report = build_report(source, Window(), kinds, ids=1)
+        out.print(
+            f"[green]$[/] guardtrace triage --only violations --only unchecked --ids 1 {source.arguments}"
+        )
         print_triage(out, report, source.arguments)
         trace_id = report.groups[0].traces.ids()[0]
         out.print(f"\n[green]$[/] guardtrace explain {trace_id} {source.arguments}")

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.oncall.traces import DEMO_TROUBLE
+
 
 class Run(NamedTuple):
     result: subprocess.CompletedProcess[str]
@@ -63,10 +65,15 @@ def test_each_scenario_ends_as_its_title_says(run: Run) -> None:
     assert [ending for ending, section in zip(endings, sections, strict=True) if ending not in section] == []
 
 
-def test_the_command_it_suggests_finds_its_two_fallbacks(run: Run) -> None:
+def test_the_command_it_suggests_finds_all_its_trouble(run: Run) -> None:
     suggested = run.result.stdout.rpartition("Next: guardtrace ")[2].split()
     report = json.loads(guardtrace(run.folder, *suggested, "--json").stdout)
-    assert [group["cause"] for group in report["groups"]] == ["all_files_rejected", "some_files_rejected"]
+    assert [(group["kind"], group["cause"], group["runs"]) for group in report["groups"]] == DEMO_TROUBLE
+
+
+def test_the_thread_it_suggests_was_blocked(run: Run) -> None:
+    suggested = re.search("guardtrace (explain .*)", run.result.stdout)[1].split()
+    assert "violated: block" in guardtrace(run.folder, *suggested).stdout
 
 
 def test_all_three_signals_reach_the_otlp_endpoint(run: Run) -> None:
@@ -79,4 +86,6 @@ def test_no_content_is_shown_saved_or_exported(run: Run) -> None:
     everything = (
         run.result.stdout.encode() + (run.folder / "t.jsonl").read_bytes() + b"".join(run.exported.values())
     )
-    assert [word for word in (b"salary", b"payroll", b"Summarise", b"mmmm") if word in everything] == []
+    assert [
+        word for word in (b"salary", b"payroll", b"Summarise", b"mmmm", b"claims@") if word in everything
+    ] == []

@@ -2,6 +2,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import pytest
+import yaml
 
 from guardtrace.sandbox import Sandbox
 from tests.stack.servers import Collector, Jaeger, Prometheus
@@ -11,6 +12,7 @@ class Stack(NamedTuple):
     jaeger: Jaeger
     collector: Collector
     prometheus: Prometheus
+    badger: Jaeger | None = None
 
 
 @contextmanager
@@ -39,6 +41,26 @@ def stack(tmp_path_factory):
         jaeger = make(Jaeger).start()
         collector = make(Collector, jaeger).start()
         yield Stack(jaeger, collector, make(Prometheus, collector).start())
+
+
+@pytest.fixture(scope="module")
+def two_stores(tmp_path_factory):
+    """A stack whose Collector also sends every span to a second Jaeger, on Badger."""
+    with _maker(tmp_path_factory) as make:
+        memory, badger = make(Jaeger).start(), make(Jaeger, "deploy/badger.yaml").start()
+        overlay = {
+            "exporters": {"otlp_grpc/badger": {"endpoint": badger.otlp, "tls": {"insecure": True}}},
+            "service": {"pipelines": {"traces": {"exporters": ["otlp_grpc/jaeger", "otlp_grpc/badger"]}}},
+        }
+        (path := badger.folder / "collector.yaml").write_text(yaml.safe_dump(overlay))
+        collector = make(Collector, memory, path).start()
+        yield Stack(memory, collector, make(Prometheus, collector).start(), badger)
+
+
+@pytest.fixture(params=["memory", "badger"])
+def store(request, two_stores):
+    """Each Jaeger of `two_stores` in turn."""
+    return two_stores.jaeger if request.param == "memory" else two_stores.badger
 
 
 @pytest.fixture

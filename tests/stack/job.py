@@ -9,11 +9,18 @@ from opentelemetry import trace
 import guardtrace
 
 
-def evaluate(client, text="Hello.", files=(), applies_to="Both", only_log=False):
+def evaluate(client, text="Hello.", files=(), applies_to="Both", only_log=False, mode=None):
     judge = guardtrace.llm_judge("No salary data.", model="gpt-4o", name="HR", applies_to=applies_to)
     if only_log:
         guard = guardtrace.Guard(judge, guardtrace.LogAction(), stage="pre")
         run_guarded(guard, client, text)
+    elif mode:
+        with suppress(guardtrace.GuardrailViolation):
+            run_guarded(guardtrace.Guard(judge, stage="pre", mode=mode), client, text)
+    elif text is None:
+        from langchain_core.runnables import RunnableLambda
+
+        RunnableLambda(str).invoke("A run without a guard.")
     else:
         with suppress(guardtrace.GuardrailError):
             client.evaluate_sync(judge, text, attachments=files)

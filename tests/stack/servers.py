@@ -129,10 +129,12 @@ class Collector(Server):
 class Prometheus(Server):
     """The committed configuration and rules, but with these Collectors as targets, every second."""
 
+    rules = ROOT / "dashboards/alerts.yaml"
+
     def __init__(self, folder, *collectors):
         config = load("deploy/prometheus.yaml")
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        config["rule_files"] = [str(ROOT / "deploy" / path) for path in config["rule_files"]]
+        config["rule_files"] = [str(self.rules)]
         targets = [
             {**group, "targets": [each.targets[group["labels"]["job"]] for each in collectors]}
             for group in load("deploy/targets.yaml")

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from guardtrace.sandbox import Fault, Sandbox
+from guardtrace.telemetry import names
 from tests.dashboards.committed import DASHBOARDS, PANELS
 from tests.stack.programs import job
+from tests.stack.senders import Process
 from tests.stack.servers import interpolate
 from tests.stack.waiting import eventually
 
@@ -22,7 +24,7 @@ VARIABLES = {
 
 @pytest.fixture(scope="module")
 def requests(stack):
-    """What the sandbox saw of overlapping jobs, then of an outage, then of a lapsed licence."""
+    """What the sandbox saw of overlapping jobs, then of an outage, a lapsed licence and other modes."""
     with Sandbox(phrases=["salary"]) as sandbox:
 
         def run(*steps):
@@ -42,9 +44,14 @@ def requests(stack):
             list(pool.map(lambda _: run(*steps), range(JOBS)))
         sandbox.inject(Fault(status=503), times=3)
         run({"only_log": True}, {"only_log": True, "text": "Her salary is high."})
-        sandbox.inject(Fault(status=403, body={"result": "ENTITLEMENTS_MISSING"}), times=2)
-        run({"times": 2})
-    eventually(lambda: stack.prometheus.panel("Errors"), 3)
+        sandbox.inject(Fault(status=403, body={"result": "ENTITLEMENTS_MISSING"}), times=3)
+        run({"times": 3})
+        run({"mode": "shadow", "text": "Her salary is high."}, {"mode": "off"})
+    process = Process("agent")
+    dropped = process.metrics.get_meter(names.SCOPE).create_counter(*names.DROPPED_METRIC[:3])
+    dropped.add(1, {names.DROPPED_KIND: "span"})
+    process.send_metrics(stack.collector)
+    eventually(lambda: stack.prometheus.panel("Errors"), 4)
     settled = time.time() + 2
     eventually(lambda: stack.prometheus.query(f'timestamp(up{{job="guardtrace"}}) > {settled}'))
     return sandbox.requests
@@ -83,7 +90,9 @@ def test_the_totals_equal_what_the_sandbox_counted(stack, requests):
 
     assert graphed("Requests") == len(requests)
     assert graphed("Failed requests") == sum(each.status != 200 for each in requests)
-    assert graphed("Violations") == sum(each.result == "VALIDATION_FAILED" for each in requests)
+    assert graphed("Violations") + graphed("Shadow results") == sum(
+        each.result == "VALIDATION_FAILED" for each in requests
+    )
     assert graphed("Rejected files") == graphed("Fallbacks by kind") == len(lone_refusals)
     accepted = sum(map(len, files_answered))
     assert graphed("Files accepted") == pytest.approx(accepted / (accepted + len(lone_refusals) + JOBS))
@@ -92,8 +101,8 @@ def test_the_totals_equal_what_the_sandbox_counted(stack, requests):
 @pytest.mark.usefixtures("requests")
 def test_the_totals_equal_what_the_jobs_did(stack):
     expected = {
-        "Evaluations": 11 * JOBS + 4,
-        "Errors": 3,
+        "Evaluations": 11 * JOBS + 7,
+        "Errors": 4,
         "Unchecked": 1,
         "Degraded": 3 * JOBS,
         "Fallbacks": 2 * JOBS,
@@ -108,7 +117,16 @@ def test_the_totals_equal_what_the_jobs_did(stack):
 
 @pytest.mark.usefixtures("requests")
 @pytest.mark.parametrize(
-    "alert", ["Fallback", "MalformedFiles", "FilesUnjudged", "Errors", "Unchecked", "EntitlementLost"]
+    "alert",
+    [
+        "Fallback",
+        "MalformedFiles",
+        "FilesUnjudged",
+        "Errors",
+        "Unchecked",
+        "EntitlementLost",
+        "TelemetryDropped",
+    ],
 )
 def test_the_alert_fires_on_the_clients_own_labels(stack, alert):
     eventually(lambda: stack.prometheus.firing(f"Guardrail{alert}"))

@@ -59,9 +59,10 @@ def test_trouble_late_in_a_run_is_kept_though_its_start_was_dropped_elsewhere(ja
     process = Process("agent")
     runs = [process.tracer.start_span("run") for _ in range(200)]
 
-    def evaluate_in_each_run(operation, attributes, collector):
+    def evaluate_in_each_run(operation, attributes, collector, seconds=0):
         for run in runs:
-            process.tracer.start_span(operation, set_span_in_context(run), attributes=attributes).end()
+            span = process.tracer.start_span(operation, set_span_in_context(run), attributes=attributes)
+            span.end(span.start_time + seconds * 10**9)
         process.send_spans(collector)
         eventually(lambda: drained(collector))
 
@@ -69,7 +70,10 @@ def test_trouble_late_in_a_run_is_kept_though_its_start_was_dropped_elsewhere(ja
     sampled = traces(jaeger)
     evaluate_in_each_run("apply_guardrail clean", {names.DEGRADED: False}, collectors[1])
     evaluate_in_each_run("apply_guardrail late", {names.DEGRADED: True}, collectors[1])
+    evaluate_in_each_run("apply_guardrail off", {names.SKIP_REASON: "off"}, collectors[1])
+    evaluate_in_each_run("apply_guardrail slow", {}, collectors[1], seconds=6)
 
     assert 0 < len(sampled) < 60
     assert traces(jaeger, "apply_guardrail clean") == sampled
-    assert traces(jaeger, "apply_guardrail late") == {trace_id(run) for run in runs}
+    for trouble in ("late", "off", "slow"):
+        assert traces(jaeger, f"apply_guardrail {trouble}") == {trace_id(run) for run in runs}

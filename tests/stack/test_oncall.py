@@ -1,12 +1,12 @@
-"""From the demo's traffic to the cause in two commands, through Jaeger."""
+"""From the demo's traffic to the cause in two commands, through Jaeger in memory and on Badger."""
 
 import time
 
 import pytest
 
 from guardtrace.sandbox import Sandbox
-from guardtrace.telemetry import names
 from tests.dashboards.committed import PANELS
+from tests.oncall.traces import DEMO_TROUBLE
 from tests.stack.programs import ask, demo, job
 from tests.stack.servers import http
 from tests.stack.waiting import eventually
@@ -16,15 +16,20 @@ CLEAN_TRACES = 3000
 
 
 @pytest.fixture(scope="module")
-def report(stack):
-    """What `fallbacks` says of the demo, once newer clean traces of the same service have buried it."""
-    demo(stack.collector)
-    eventually(lambda: stack.jaeger.search(DEMO, names.FALLBACK_SPAN))
+def stack(two_stores):
+    """The demo's traffic, buried by newer clean traces of the same service."""
+    demo(two_stores.collector)
     with Sandbox() as sandbox:
-        clean = set(job(sandbox, stack.collector, DEMO, {"times": CLEAN_TRACES}))
+        clean = set(job(sandbox, two_stores.collector, DEMO, {"times": CLEAN_TRACES}))
     assert len(clean) == CLEAN_TRACES
-    eventually(lambda: clean <= {span["traceId"] for span in stack.jaeger.search(DEMO)})
-    return ask(stack.jaeger, "fallbacks", "--since", "1h")
+    for jaeger in (two_stores.jaeger, two_stores.badger):
+        eventually(lambda jaeger=jaeger: clean <= {span["traceId"] for span in jaeger.search(DEMO)})
+    return two_stores
+
+
+@pytest.fixture
+def report(stack, store):
+    return ask(store, "fallbacks", "--since", "1h")
 
 
 def test_fallbacks_finds_the_demos_among_thousands_of_clean_traces(report):
@@ -35,16 +40,25 @@ def test_fallbacks_finds_the_demos_among_thousands_of_clean_traces(report):
         (DEMO, "all_files_rejected", 1),
         (DEMO, "some_files_rejected", 1),
     }
+    assert {"errors", "unchecked", "off", "violations"} <= set(found["other_trouble"])
+
+
+def test_triage_finds_all_the_demos_trouble_among_them(stack, store):
+    code, found = ask(store, "triage")
+
+    assert (code, found["complete"], found["sampled"]) == (1, True, True)
+    groups = [(each["kind"], each["cause"], each["runs"]) for each in found["groups"]]
+    assert groups == DEMO_TROUBLE
 
 
 @pytest.mark.parametrize(
     ("cause", "kind", "accepted"),
     [("all_files_rejected", "text_only", 0), ("some_files_rejected", "partial", 2)],
 )
-def test_explain_gives_the_cause_and_the_file_of_a_trace_from_fallbacks(stack, report, cause, kind, accepted):
+def test_explain_gives_the_cause_and_the_file_of_a_trace_from_fallbacks(store, report, cause, kind, accepted):
     (group,) = [each for each in report[1]["groups"] if each["cause"] == cause]
 
-    code, explained = ask(stack.jaeger, "explain", group["trace_ids"][0])
+    code, explained = ask(store, "explain", group["trace_ids"][0])
 
     (evaluation,) = explained["evaluations"]
     assert (code, evaluation["fallback"]) == (1, kind)
@@ -53,7 +67,6 @@ def test_explain_gives_the_cause_and_the_file_of_a_trace_from_fallbacks(stack, r
     assert evaluation["rejected_ids"] == group["rejected_ids"] != []
 
 
-@pytest.mark.usefixtures("report")
 def test_the_demos_fallbacks_reach_the_dashboard_and_fire_the_alert(stack):
     def kinds():
         return {each["labels"]["guardrail_fallback"] for each in stack.prometheus.firing("GuardrailFallback")}
@@ -62,10 +75,14 @@ def test_the_demos_fallbacks_reach_the_dashboard_and_fire_the_alert(stack):
     assert stack.prometheus.panel("Fallbacks", service=DEMO) == 2
 
 
-@pytest.mark.usefixtures("report")
 @pytest.mark.parametrize(
     ("title", "traces"),
-    [("Errors by guardrail", 1), ("Fallbacks by guardrail", 2), ("Unjudged files by guardrail", 2)],
+    [
+        ("Violations by action", 1),
+        ("Errors by guardrail", 1),
+        ("Fallbacks by guardrail", 2),
+        ("Unjudged files by guardrail", 2),
+    ],
 )
 def test_a_tables_link_into_jaeger_finds_the_right_traces(stack, title, traces):
     (panel,) = [panel for panel in PANELS if panel["title"] == title]
