@@ -67,7 +67,8 @@ def _errors() -> list[Rule]:
         return _recent(q.EVALUATIONS, *matchers, also_by=(q.ERROR_TYPE,))
 
     fatal = (q.FAILED, q.NOT_RIDDEN_OUT, q.NOT_WINDOW, *LIVE)
-    share = f"({_recent(q.EVALUATIONS, *fatal)} >= 3)\n/ {_recent(q.EVALUATIONS, q.FINISHED, q.NOT_WINDOW, *LIVE)}"
+    finished = _recent(q.EVALUATIONS, q.FINISHED, q.NOT_WINDOW, *LIVE)
+    share = f"({_recent(q.EVALUATIONS, *fatal)} >= 3)\n/ {finished}"
     not_entitled = f'{q.ERROR_TYPE}=~"entitlements_missing|feature_disabled"'
     refused = _recent(q.EVALUATIONS, f'{q.ERROR_TYPE}="breaker_open"', over=LATELY)
     return [
