@@ -31,7 +31,8 @@ from guardtrace.langgraph import (
     llm_judge_guardrail,
 )
 
-ANSWER = inputs.text(2000)
+ANSWER = inputs.text(2001)
+"""Unlike any prompt, since a run asks about one text only once."""
 
 
 @dataclass(frozen=True)
