@@ -131,6 +131,10 @@ class Receipts:
         found = self._shelf.peek(self._in_thread + keys[at] for at in places)
         return [at for at, receipt in zip(places, found, strict=True) if receipt is not CLEARED]
 
+    def clear_block(self, key: bytes) -> None:
+        """For many messages at once, each of which is cleared. A thread's record needs no such receipt."""
+        self._shelf.put((self._prefix if self._thread is None else self._in_thread) + key, CLEARED)
+
     def get(self, key: bytes, message: str | None) -> Receipt | None:
         if key in self._recent:
             return self._recent[key]

@@ -15,7 +15,7 @@ from guardtrace.guards.receipts import CLEARED, REFUSED, Masked, Receipt, Rewrit
 from guardtrace.langgraph import _approvals
 from guardtrace.langgraph._checking import Checking
 from guardtrace.langgraph._content.files import REMOVED_FILES
-from guardtrace.langgraph._content.keys import index, keys_in, keys_of, message_key
+from guardtrace.langgraph._content.keys import BLOCK, block_keys, keys_in, keys_of, message_key
 from guardtrace.langgraph._content.messages import Reading, attached_to, placeholders
 from guardtrace.langgraph._guarding import MASKS_IN_ORDER, Guarding
 from guardtrace.verdict import Scope
@@ -42,12 +42,12 @@ class History:
         self._guards = [guard for guard in guards if guard.enforces]
         self._end = end
         self._known = known
-        self._index = index(messages[:end]) if self._guards else ([], [])
+        self._keys = self._read(messages[:end]) if self._guards else {}
+        """The keys of each message that is not in a cleared block, by its place."""
         unknown = [self._split(guard)[1] for guard in self._guards]
         self.system = sorted({at for each in unknown for at in each if messages[at].type == "system"})
         """System messages without a receipt. They cannot give way, so the caller judges them."""
         self.needs_request = any(at not in self.system for each in unknown for at in each)
-        self._open = any(map(self._unsettled, self._guards)) if not any(unknown) else True
 
     async def settle(self) -> None:
         """Judge what has no receipt, and then apply every receipt."""
@@ -63,9 +63,9 @@ class History:
                         if each.rewrites:
                             break
                     self.give_way(await started[number].finish())
-                if self._open or guard.action.kind == "mask":
+                if self._keys or guard.action.kind == "mask":
                     self._apply(guard)
-                    self.needs_request = self.needs_request or guard.rewrites
+                    self.needs_request = self.needs_request or (guard.rewrites and bool(self._keys))
         finally:
             for search in started.values():
                 search.abandon()
@@ -82,20 +82,40 @@ class History:
         removed = self.guarding.run.notes.setdefault(REMOVED_FILES, set())
         removed.update(id_of(entry) for message in gone for entry in attached_to(message))
         for at, stand_in in zip(places, placeholders(gone, self.messages), strict=True):
-            self.messages[at] = stand_in
-        self._index = index(self.messages[: self._end])
+            self._put(at, stand_in)
+
+    def _read(self, messages: Sequence[BaseMessage]) -> dict[int, list[bytes]]:
+        """A block of messages that every guard has cleared is not read again one by one."""
+        receipts = [self.guarding.receipts(guard) for guard in self._guards]
+        blocks = block_keys(messages)
+        unsettled = {at for each in receipts for at in each.unsettled([key or b"" for key in blocks])}
+        found: dict[int, list[bytes]] = {}
+        for number in (*sorted(unsettled), len(blocks)):
+            start = number * BLOCK
+            own = dict(enumerate(map(keys_of, messages[start : start + BLOCK]), start))
+            keys = [key for each in own.values() for key in each]
+            if any(each.unsettled(keys) for each in receipts):
+                found |= own
+            elif number < len(blocks) and (block := blocks[number]):
+                for each in receipts:
+                    each.clear_block(block)
+        return found
+
+    def _put(self, at: int, message: BaseMessage) -> None:
+        self.messages[at] = message
+        if at < self._end:
+            self._keys[at] = keys_of(message)
 
     def _unsettled(self, guard: Guard) -> list[int]:
-        keys, places = self._index
-        found = self.guarding.receipts(guard).unsettled(keys)
-        return list(dict.fromkeys(places[at] for at in found if keys[at] not in self._known))
+        pairs = [(at, key) for at, keys in self._keys.items() for key in keys if key not in self._known]
+        found = self.guarding.receipts(guard).unsettled([key for _, key in pairs])
+        return list(dict.fromkeys(pairs[number][0] for number in found))
 
     def _split(self, guard: Guard) -> tuple[dict[int, list[Receipt | None]], list[int]]:
         """The receipts of each message that is not plainly cleared; and those that lack one."""
         receipts, found, unknown = self.guarding.receipts(guard), {}, []
         for at in self._unsettled(guard):
-            message = self.messages[at]
-            keys = keys_of(message)
+            message, keys = self.messages[at], self._keys[at]
             found[at] = own = [receipts.get(key, message.id) for key in keys]
             if None in own and len(keys) > 1 and receipts.get(message_key(keys), message.id) is REFUSED:
                 own.append(REFUSED)
@@ -110,15 +130,12 @@ class History:
             # In the order of the conversation, a resent value gets the placeholder that it had before.
             self.guarding.run.notes[MASKS_IN_ORDER] = True
             masks = self.guarding.masks()
-        changed = False
         for at in range(self._end) if masks else found:
             message, receipts = self.messages[at], found.get(at, ())
             if at not in self.system and any(isinstance(each, Masked | Rewritten) for each in receipts):
-                self.messages[at], changed = self._rewritten(guard, message, receipts, masks), True
+                self._put(at, self._rewritten(guard, message, receipts, masks))
             elif masks and (not isinstance(text := message.content, str) or "[" in text or not text):
                 masks.reserve(to_text(Reading([message]).parts))
-        if changed:
-            self._index = index(self.messages[: self._end])
         self.give_way([at for at, receipts in found.items() if REFUSED in receipts and at not in self.system])
 
     def _rewritten(

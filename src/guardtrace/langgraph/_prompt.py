@@ -11,7 +11,7 @@ from guardtrace._core.payload import Parts
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._checking import Checking
-from guardtrace.langgraph._content.keys import index, keys_of
+from guardtrace.langgraph._content.keys import keys_of, keys_of_all
 from guardtrace.langgraph._content.messages import Reading, placeholders, turn_start
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._history import History
@@ -56,7 +56,7 @@ class Prompt:
         before = self._checked
         if before is not None and len(before) == len(messages) and all(map(operator.is_, before, messages)):
             return list(messages)
-        known = set(index(before)[0]) if before and self.guards else set()
+        known = set(keys_of_all(before)) if before and self.guards else set()
         self.guarding.conversation = self.messages = list(messages)
         start, self._has_extra = max(turn_start(messages), system), system
         self.turn = list(range(start, len(messages)))
@@ -93,7 +93,7 @@ class Prompt:
                 each.verdict for each in early.gate.outcomes
             ):
                 await early.issue_receipts()
-                passed = index(self.messages[start:])[0], {guard.key for guard in ahead}
+                passed = keys_of_all(self.messages[start:]), {guard.key for guard in ahead}
                 self.guarding.run.notes["ahead", self.guarding.task.graph_key] = passed
         finally:
             early.gate.abandon()
@@ -170,7 +170,7 @@ class Prompt:
         keys, passed = (
             self.guarding.run.notes.pop(("ahead", task.graph_key), ((), ())) if is_model_step else ((), ())
         )
-        if passed and keys == index([self.messages[at] for places in groups for at in places])[0]:
+        if passed and keys == keys_of_all([self.messages[at] for places in groups for at in places]):
             return [guard for guard in self.guards if guard.key not in passed]
         return self.guards
 

@@ -1,8 +1,10 @@
 """Names each piece and file of a message by its content, for receipts."""
 
-from collections.abc import Sequence
-from hashlib import blake2b
-from typing import Any
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, Final
 
 import orjson
 from langchain_core.messages import AIMessage, BaseMessage
@@ -12,6 +14,12 @@ from guardtrace._core.payload import digest
 from guardtrace.guards.receipts import KEY_BYTES, key_of
 from guardtrace.langgraph._content.messages import PLACEHOLDER, Reading
 
+BLOCK: Final = 32
+_READ: Final = ("type", "content", "additional_kwargs", "tool_calls", "invalid_tool_calls")
+"""Every field of a message that `Reading` looks at."""
+_ONLY_JSON: Final = orjson.OPT_PASSTHROUGH_DATACLASS
+_fields_of: Final = attrgetter("__dict__")
+
 
 def piece_key(message: BaseMessage, value: Any) -> bytes:
     """A model's own words have receipts that nobody else's may use, so the speaker is part of the key."""
@@ -19,7 +27,7 @@ def piece_key(message: BaseMessage, value: Any) -> bytes:
     if isinstance(value, str):
         return key_of(speaker + value.encode("utf-8", "surrogatepass"))
     try:
-        return key_of(speaker + orjson.dumps(value, option=orjson.OPT_PASSTHROUGH_DATACLASS))
+        return key_of(speaker + orjson.dumps(value, option=_ONLY_JSON))
     except orjson.JSONEncodeError:
         return key_of(speaker.upper() + digest(value).encode())
 
@@ -36,7 +44,18 @@ def keys_in(reading: Reading, values: Sequence[Any] | None = None) -> list[tuple
 
 
 def keys_of(message: BaseMessage) -> list[bytes]:
-    return [key for _, key in keys_in(Reading([message]))]
+    fields = message.__dict__  # Pydantic is slow to say what an object lacks.
+    text, extras, is_reply = fields["content"], fields["additional_kwargs"], "tool_calls" in fields
+    if (
+        type(text) is not str
+        or "\\u" in text
+        or (extras and any(extras.values()))
+        or (is_reply and (fields["tool_calls"] or fields["invalid_tool_calls"]))
+    ):
+        return [key for _, key in keys_in(Reading([message]))]
+    if not text or text == PLACEHOLDER:
+        return []
+    return [key_of((b"a" if is_reply else b"u") + text.encode("utf-8", "surrogatepass"))]
 
 
 def message_key(keys: Sequence[bytes]) -> bytes:
@@ -44,25 +63,24 @@ def message_key(keys: Sequence[bytes]) -> bytes:
     return keys[0] if len(keys) == 1 else key_of(b"".join(keys))
 
 
-def index(messages: Sequence[BaseMessage]) -> tuple[list[bytes], list[int]]:
-    """All keys of all the messages, and the position of each one's message. It is quick on plain text."""
-    keys: list[bytes] = []
-    places: list[int] = []
-    for at, message in enumerate(messages):
-        fields = message.__dict__
-        text, extras = fields["content"], fields["additional_kwargs"]
-        is_reply = "tool_calls" in fields
-        if (
-            type(text) is not str
-            or "\\u" in text
-            or (extras and any(extras.values()))
-            or (is_reply and (fields["tool_calls"] or fields["invalid_tool_calls"]))
-        ):
-            found = keys_of(message)
-            keys += found
-            places += [at] * len(found)
-        elif text and text != PLACEHOLDER:
-            content = (b"a" if is_reply else b"u") + text.encode("utf-8", "surrogatepass")
-            keys.append(blake2b(content, digest_size=KEY_BYTES).digest())
-            places.append(at)
-    return keys, places
+def keys_of_all(messages: Iterable[BaseMessage]) -> list[bytes]:
+    return [key for message in messages for key in keys_of(message)]
+
+
+def block_keys(messages: Sequence[BaseMessage]) -> list[bytes | None]:
+    """One key for each `BLOCK` messages in a row, at a tenth of the cost of a key for each.
+
+    None for a block that holds anything but JSON's types.
+    """
+    keys: list[bytes | None] = []
+    for start in range(0, len(messages) - BLOCK + 1, BLOCK):
+        fields = list(map(_fields_of, messages[start : start + BLOCK]))
+        try:
+            said = orjson.dumps(
+                [list(map(dict.get, fields, repeat(name))) for name in _READ], option=_ONLY_JSON
+            )
+        except orjson.JSONEncodeError:
+            keys.append(None)
+        else:
+            keys.append(sha256(said).digest()[:KEY_BYTES])
+    return keys
