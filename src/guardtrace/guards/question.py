@@ -1,5 +1,6 @@
 """One guard's question to its check, less what the run has asked already."""
 
+import functools
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Final
@@ -40,14 +41,19 @@ class Question:
         known = answered.files
         if known and text and decision is None and (again := mentioned(list(known), text)):
             known = {key: status for key, status in known.items() if key not in again or key in site.carried}
-        files = plan_files(
+        plan = functools.partial(
+            plan_files,
             attachments,
             check.applies_to,
             site.scope,
             guard.tool_files,
             reads_local=check.reads_local_files,
-            known=known,
         )
+        files = plan(known=known)
+        # The latest violation, whose files have no receipts since it may lie in any of them.
+        asked, statuses, found = site.run.notes.get(("violation", id(answered)), (None, {}, None))
+        if text is not None and text == asked and files.answers.keys() == statuses.keys():
+            files, decision = plan(known={**known, **statuses}), found
         if text == "" or (check.applies_to == "files" and files.reused):
             decision = Decision(True)
         self._known = None if files.answers else decision
@@ -105,8 +111,11 @@ class Question:
             answered.files.update((key, status) for key, status in answers.items() if status != "unanswered")
         else:
             answered.files.update(dict.fromkeys(flagged, "flagged"))
+        decision = Decision(verdict.passed, verdict.reason, verdict.findings)
         if self._text is not None and (verdict or not answers):
-            answered.note(self._text, Decision(verdict.passed, verdict.reason, verdict.findings))
+            answered.note(self._text, decision)
+        elif self._text is not None:
+            self._run.notes["violation", id(answered)] = self._text, dict(answers), decision
 
 
 def _answered(guard: Guard, site: Site) -> Answered:

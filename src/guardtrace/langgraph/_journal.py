@@ -26,7 +26,7 @@ from guardtrace._core.context import setting
 from guardtrace._core.driver import AWAITING, Awaiting
 from guardtrace._core.payload import digest
 from guardtrace.guards.escalation import subject_of
-from guardtrace.langgraph._compat.task import ANSWERS_CHANNEL, Task, call_saver
+from guardtrace.langgraph._compat.task import Task, call_saver
 from guardtrace.telemetry.recorder import logger
 from guardtrace.verdict import Verdict
 
@@ -54,8 +54,7 @@ class Journal:
         """None where nothing can be stored."""
         if task.checkpointer is None or task.saver_is_busy(io):
             return None
-        # A scratchpad cannot be weakly referred to, but this function of its own lives exactly as long.
-        journal = _journals.setdefault(task.scratchpad.get_null_resume, Journal())
+        journal = _journals.setdefault(task.attempt, Journal())
         if not journal._loaded and task.resuming:
             await journal._load(task, io)
         journal._loaded = True
@@ -131,10 +130,7 @@ class Journal:
                 self._entries[value[0], value[1]] = value[2]
             elif task_id == task.id:
                 own[channel] = value
-        scratchpad, answered = task.scratchpad, len(own.get(ANSWERS_CHANNEL, ()))
-        answer = (
-            scratchpad.resume[-1] if len(scratchpad.resume) > answered else scratchpad.get_null_resume(False)
-        )
+        answered, answer = task.new_answer(own)
         if answer is None or not own.get("__interrupt__") or ("pause", str(answered)) in self._entries:
             return
         shown = digest(*subject_of(own["__interrupt__"][0].value))

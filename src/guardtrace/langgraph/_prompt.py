@@ -7,12 +7,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from guardtrace._core.payload import Parts
+from guardtrace._core.payload import Parts, fields_of
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._checking import Checking
 from guardtrace.langgraph._content.keys import keys_of, keys_of_all
-from guardtrace.langgraph._content.messages import Reading, placeholders, turn_start
+from guardtrace.langgraph._content.messages import Reading, as_messages, placeholders, turn_start
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._history import History
 from guardtrace.verdict import Scope
@@ -58,7 +58,7 @@ class Prompt:
             return list(messages)
         known = set(keys_of_all(before)) if before and self.guards else set()
         self.guarding.conversation = self.messages = list(messages)
-        start, self._has_extra = max(turn_start(messages), system), system
+        start, self._has_extra = max(self._turn_start(), system), system
         self.turn = list(range(start, len(messages)))
         if self.guards:
             added = Added(messages[0], self._fixed) if system else None
@@ -74,7 +74,8 @@ class Prompt:
 
     async def prepare(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Deal with the history alone, ahead of other code that reads it. The turn is checked later."""
-        self.messages, start = list(messages), turn_start(messages)
+        self.messages = list(messages)
+        start = self._turn_start()
         history = self._history(start, set())
         leading = itertools.takewhile(lambda guard: not guard.rewrites, self.guards)
         ahead = [guard for guard in leading if guard.check.remote] if history.needs_request else []
@@ -117,6 +118,24 @@ class Prompt:
     def abandon(self) -> None:
         while self.beside:
             self.beside.pop().gate.abandon()
+
+    def _turn_start(self) -> int:
+        """What an earlier run left unanswered in the thread, as after an outage, is history."""
+        messages, task = self.messages, self.guarding.task
+        start = turn_start(messages)
+        if start >= len(messages) - 1 or messages[-1].type != "human" or task.checkpointer is None:
+            return start
+        given = (fields_of(task.root.input) or {}).get("messages")
+        given = given if isinstance(given, list) else [given] if given else []
+        if not 0 < len(given) < len(messages) - start or any(
+            each.type == "system" for each in messages[start:]
+        ):
+            return start
+        stored = task.read(["messages"]).get("messages")
+        if not isinstance(stored, list) or stored[start - len(messages) :] != messages[start:]:
+            return start  # The code that calls the model has added messages of its own.
+        pairs = zip(as_messages(given), messages[-len(given) :], strict=True)
+        return len(messages) - len(given) if all(a.content == b.content for a, b in pairs) else start
 
     def _history(self, start: int, known: set[bytes]) -> History:
         history = History(self.guarding, self.scope, self.guards, self.messages, start, known)

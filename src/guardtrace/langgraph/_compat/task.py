@@ -28,15 +28,13 @@ from guardtrace.guards.escalation import ReviewTask
 from guardtrace.langgraph._compat import unsupported
 from guardtrace.verdict import FileResult, Finding, Verdict
 
-ANSWERS_CHANNEL: Final = "__resume__"
 _JOB_STREAM_MODES: Final = {"messages", "updates", "tasks"}
 
 
 def _private(owner: object, name: str) -> Any:
-    try:
-        return getattr(owner, name)
-    except AttributeError:
-        raise unsupported(name) from None
+    if not hasattr(owner, name):
+        raise unsupported(name)
+    return getattr(owner, name)
 
 
 _SEND: Final = _private(_constants, "CONFIG_KEY_SEND")
@@ -44,9 +42,8 @@ _RETURN: Final = _private(_constants, "RETURN")
 NO_TASK_ID: Final = _private(_constants, "NULL_TASK_ID")
 
 # These are plain data. Without this, LangGraph warns about them in a checkpoint, or refuses them.
-_msgpack.SAFE_MSGPACK_TYPES = _private(_msgpack, "SAFE_MSGPACK_TYPES") | {
-    (kind.__module__, kind.__name__) for kind in (Verdict, FileResult, Finding, ReviewTask)
-}
+_STORED: Final = {(kind.__module__, kind.__name__) for kind in (Verdict, FileResult, Finding, ReviewTask)}
+setattr(_msgpack, _ALLOWED := "SAFE_MSGPACK_TYPES", _private(_msgpack, _ALLOWED) | _STORED)
 
 
 def is_task_config(value: object) -> bool:
@@ -108,7 +105,10 @@ class Task:
     @property
     def input(self) -> Any:
         """What the graph was given, before it dropped what its state has no field for."""
-        return _private(self.run, "input")
+        given = _private(self.run, "input")
+        if given is None and self.checkpointer is None and self.root.run is self.run:
+            raise unsupported("input")
+        return given
 
     @property
     def resuming(self) -> bool:
@@ -131,13 +131,18 @@ class Task:
         return stream is not None and set(stream.modes) == _JOB_STREAM_MODES
 
     @property
-    def scratchpad(self) -> Any:
-        """Has `resume`, the task's answers so far, and `get_null_resume`, which gives an unaddressed one."""
-        for value in self.settings.values():
-            if hasattr(value, "get_null_resume"):
-                _private(value, "resume")
-                return value
-        raise unsupported("get_null_resume")
+    def attempt(self) -> Any:
+        """An object that lives exactly as long as this task does, and can be weakly referred to."""
+        return _private(self._scratchpad, "get_null_resume")
+
+    def new_answer(self, writes: Mapping[str, Any]) -> tuple[int, Any]:
+        """How many resume values the task has used before, by its stored writes; and the new one, if any."""
+        used, given = len(writes.get("__resume__", ())), _private(self._scratchpad, "resume")
+        return used, given[-1] if len(given) > used else self.attempt(False)
+
+    @property
+    def _scratchpad(self) -> Any:
+        return next((each for each in self.settings.values() if hasattr(each, "get_null_resume")), None)
 
     @property
     def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
