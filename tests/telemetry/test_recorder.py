@@ -159,7 +159,7 @@ def record(client, run=None, *, mode="enforce", part="turn", files=(), reused=()
     recording = Recording(client.environment.recorder, subject)
     degraded = any(file.status == "rejected" for file in files)
     usual = Findings(
-        "passed", None, None, False, degraded, None, files, 0, 0, 0, 2, len(reused), None, reused
+        "passed", None, None, False, degraded, None, files, 0, 0, 0, 2, None, reused
     )
     recording.finish(usual._replace(**findings))
     return recording.trace_id
@@ -248,7 +248,7 @@ def test_a_span_ends_with_its_verdict_not_with_a_slower_neighbour(service, clien
     recording = Recording(client.environment.recorder, subject)
     recording.stop_clock()
     client.evaluate_sync(judge(), "hi")
-    recording.finish(Findings("passed", None, None, False, False, None, (), 0, 0, 0, 2, 0, None))
+    recording.finish(Findings("passed", None, None, False, False, None, (), 0, 0, 0, 2, None))
     _, neighbour, quick = evaluations.spans
     assert quick.end_time <= neighbour.start_time
 

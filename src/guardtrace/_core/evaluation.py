@@ -135,7 +135,6 @@ class Evaluation:
                 ledger.names_truncated,
                 ledger.unsupported_type,
                 self.input_length,
-                len(ledger.reused),
                 skipped,
                 tuple(ledger.reused.values()),
             )

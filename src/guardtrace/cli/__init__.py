@@ -13,7 +13,7 @@ from guardtrace.cli.doctor import arguments as _doctor
 from guardtrace.cli.oncall import arguments as _oncall
 
 app = typer.Typer(
-    help="Guardrails for UiPath agents: try rules, and find out why files went unjudged.",
+    help="Guardrails for UiPath agents: try rules, and find out why a run was stopped or unchecked.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

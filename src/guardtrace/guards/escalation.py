@@ -17,7 +17,6 @@ from guardtrace.errors import ConfigError
 from guardtrace.guards import links
 from guardtrace.guards.actions import Action, Firing, pieces_of, with_pieces
 from guardtrace.telemetry.facts import ActionKind
-from guardtrace.verdict import Stage
 
 _WRAPPED: Final = {"pre": "Input", "post": "Output"}
 
@@ -49,8 +48,9 @@ class EscalateAction(Action):
                 f"guardrail {firing.check.name!r}: EscalateAction needs a graph with a checkpointer, "
                 "and in an async node, an async call"
             )
+        files = links.flagged_files(firing.verdict, firing.attachments) if self.app_name else {}
         if self.app_name:
-            task = self._task(firing, links.flagged_files(firing.verdict, firing.attachments))
+            task = self._task(firing, files)
             # Tasks of format 1 listed no files.
             answer = await firing.ask(task, *([self._task(firing, {})] if firing.recalled else []))
         else:
@@ -62,7 +62,9 @@ class EscalateAction(Action):
             raise firing.blocked(detail="the reviewer did not approve")
         reviewed = "ReviewedInputs" if firing.stage == "pre" else "ReviewedOutputs"
         if isinstance(edit, Mapping) and edit.get(reviewed):
-            return _edited(firing, _without_files(from_json(edit[reviewed]), firing.stage))
+            new, key = from_json(edit[reviewed]), _WRAPPED[firing.stage]
+            is_wrapped = files and isinstance(new, dict) and new.keys() - {"Files"} == {key}
+            return _edited(firing, new[key] if is_wrapped else new)
         return firing.data
 
     def _title(self, firing: Firing) -> str:
@@ -149,11 +151,6 @@ def subject_of(question: Any) -> list[Any]:
         *(fields.get(name) for name in ("title", "scope", "stage", "tool", "reason", "flagged_files")),
         data,
     ]
-
-
-def _without_files(edit: Any, stage: Stage) -> Any:
-    wrapped = isinstance(edit, dict) and edit.keys() == {"Files", _WRAPPED[stage]}
-    return edit[_WRAPPED[stage]] if wrapped else edit
 
 
 def _shown(data: Any) -> Any:

@@ -208,11 +208,7 @@ class Search:
             self._passed.append(checking)
             return places if all(each.verdict for each in checking.gate.outcomes) else []
         if len(places) == 1:
-            message, kinds = self._history.messages[places[0]], self._guard.action.kind
-            receipts = self._history.guarding.receipts(self._guard)
-            private = kinds not in ("block", "refuse") and self._history.guarding.run.thread is not None
-            receipts.put(message_key(keys_of(message)), message.id, REFUSED, private=private)
-            self._gone += places
+            self._refuse(places[0])
             return []
         if self._is_spent():
             await self._give_up(places)
@@ -227,19 +223,27 @@ class Search:
         return kept
 
     async def _flagged_together(self, places: list[int], passed: int = 0) -> None:
-        """No message is at fault alone. Those that stay get no receipt, and are judged together again."""
+        """No message is at fault alone, so the one that completes the violation gives way."""
         del self._passed[passed:]
-        while self._guard.action.kind in ("block", "refuse") and not self._is_spent():
+        while len(places) > 1 and not self._guard.rewrites and not self._is_spent():
             clean, flagged = 1, len(places)  # Lengths of a prefix that passes, and of one that does not.
             while flagged - clean > 1:
                 middle = (clean + flagged) // 2
                 passes = await self._passes(await self._ask(places[:middle]))
                 clean, flagged = (middle, flagged) if passes else (clean, middle)
-            self._gone.append(places[flagged - 1])
+            self._refuse(places[flagged - 1])
             places = places[: flagged - 1] + places[flagged:]
-            if len(places) < 2 or await self._passes(await self._ask(places)):
-                return
-        await self._give_up(places)
+            if await self._passes(checking := await self._ask(places)):
+                return self._passed.append(checking)
+        return await self._give_up(places)
+
+    def _refuse(self, at: int) -> None:
+        message, guarding = self._history.messages[at], self._history.guarding
+        private = self._guard.rewrites and guarding.run.thread is not None  # It may be a reviewer's decision.
+        guarding.receipts(self._guard).put(
+            message_key(keys_of(message)), message.id, REFUSED, private=private
+        )
+        self._gone.append(at)
 
     async def _give_up(self, places: list[int]) -> None:
         if self._guard.rewrites and await self._passes(checking := await self._ask(places, act=True)):

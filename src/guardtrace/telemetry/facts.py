@@ -62,7 +62,6 @@ class Findings(NamedTuple):
     names_truncated: int
     unsupported_type: int
     input_length: int
-    reused: int
     skip_reason: SkipReason | None
     reused_statuses: tuple[FileStatus, ...] = ()
     """The status of each reused file. An earlier evaluation has counted and logged these."""

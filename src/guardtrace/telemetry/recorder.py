@@ -247,7 +247,7 @@ class Recording:
             names.DEGRADED: findings.degraded,
             names.FALLBACK: findings.fallback or "none",
             names.OFFERED: len(findings.files),
-            names.REUSED: findings.reused,
+            names.REUSED: len(findings.reused_statuses),
             names.NAMES_TRUNCATED: findings.names_truncated,
             names.UNSUPPORTED_TYPE: findings.unsupported_type,
             names.REQUESTS: len(self.errors),
