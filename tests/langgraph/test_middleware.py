@@ -1,11 +1,17 @@
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelResponse, ModelRetryMiddleware, wrap_model_call
+from langchain.agents.middleware import (
+    ModelResponse,
+    ModelRetryMiddleware,
+    after_agent,
+    after_model,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
-from guardtrace import Guard, GuardrailError, GuardrailViolation, LogAction
+from guardtrace import Guard, GuardrailError, GuardrailViolation, LogAction, RefuseAction
 from guardtrace.langgraph import GuardrailMiddleware, guardrail
 from tests.langgraph.agents import Censor, Scripted, call, echo_tool
 from tests.support import BAD, inputs, judge
@@ -104,3 +110,37 @@ def test_a_subclass_keeps_its_guards_and_its_own_hook(run):
 
     result = run(create_agent(Scripted(), middleware=[Ours()]), BAD)
     assert (result["messages"][0].content, entered) == ("[censored]", [True])
+
+
+def footnote(hook):
+    @hook
+    def change(state, runtime):
+        last = state["messages"][-1]
+        return {"messages": [AIMessage(f"{last.text} {BAD}", id=last.id)]}
+
+    return change
+
+
+@wrap_model_call
+def cached(request, handler):
+    return AIMessage(f"done {BAD}")
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        ([], [footnote(after_model)]),
+        ([], [footnote(after_agent)]),
+        ([footnote(after_model)], []),
+        ([cached], []),
+    ],
+)
+def test_an_answer_that_other_middleware_makes_outside_our_step_is_the_agents_output(others):
+    def ask(*action):
+        middleware = [*others[0], GuardrailMiddleware(Guard(judge(), *action, scopes=["agent"])), *others[1]]
+        return create_agent(Scripted(), middleware=middleware).invoke({"messages": ["hi"]})["messages"]
+
+    with pytest.raises(GuardrailViolation):
+        ask()
+    assert [each.text for each in ask(Censor())] == ["hi", "done [censored]"]
+    assert [each.text for each in ask(RefuseAction("No."))] == ["hi", "No."]

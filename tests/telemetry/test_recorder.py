@@ -158,9 +158,7 @@ def record(client, run=None, *, mode="enforce", part="turn", files=(), reused=()
     subject = Subject("HR", "rules", "llm", "pre", "both", "absent", "open", "v1", mode, part, run)
     recording = Recording(client.environment.recorder, subject)
     degraded = any(file.status == "rejected" for file in files)
-    usual = Findings(
-        "passed", None, None, False, degraded, None, files, 0, 0, 0, 2, None, reused
-    )
+    usual = Findings("passed", None, None, False, degraded, None, files, 0, 0, 0, 2, None, reused)
     recording.finish(usual._replace(**findings))
     return recording.trace_id
 

@@ -13,30 +13,24 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
-from guardtrace._core.files import plain_entry
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guards.guard import Guard, guards_of, require_one_way_to_stream, tool_key
 from guardtrace.guards.receipts import ThreadRecord
 from guardtrace.langgraph import _sentry
+from guardtrace.langgraph._adapters import agent_steps
 from guardtrace.langgraph._adapters.agent_model import ModelStep
 from guardtrace.langgraph._adapters.agent_tool import guard_tool_step
 from guardtrace.langgraph._adapters.relay import refuse
-from guardtrace.langgraph._content.files import FILE_FIELDS, Finder
+from guardtrace.langgraph._content.files import FILE_FIELDS
 from guardtrace.langgraph._content.messages import as_messages
 from guardtrace.langgraph._guarding import Guarding, past_retries
 from guardtrace.langgraph._prompt import Prompt
 from guardtrace.langgraph._record import Reducer, records_in
-from guardtrace.langgraph._state import StateCheck
-from guardtrace.verdict import Verdict
 
 Handler = Callable[[Any], Awaitable[Any]]
 _SUBAGENT_TOOL: Final = "task"
 """The tool through which a deep agent calls its subagents, which may have tools that it lacks."""
-
-
-class _Ours:
-    """The type of a file field that the agent's own state does not declare."""
 
 
 class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -60,12 +54,14 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         self._name = f"GuardrailMiddleware_{zlib.crc32(repr(self.guards).encode()):08x}"
         self._record, self._reducer = f"{self._name}_receipts", Reducer(self.guards)
         self._named_tools = {tool: guard for guard in self.guards for tool in guard.tools or ()}
-        fields = dict.fromkeys(FILE_FIELDS, NotRequired[Annotated[_Ours, PrivateStateAttr]])
+        fields = dict.fromkeys(FILE_FIELDS, NotRequired[Annotated[agent_steps.FileField, PrivateStateAttr]])
         fields[self._record] = NotRequired[Annotated[Any, PrivateStateAttr, self._reducer]]
         inherited = cast(Any, type(self).state_schema)
         self.state_schema = cast(Any, TypedDict)("GuardrailState", {**fields, **_hints(inherited)})
         if any(_needs_entry(guard) for guard in self.guards):
-            self.__class__ = _with_entry_step(cast(Any, type(self)))
+            self.__class__ = _with_step(cast(Any, type(self)), "before_agent")
+        if any(guard.applies("agent", "post") and guard.buffers_output for guard in self.guards):
+            self.__class__ = _with_step(cast(Any, type(self)), "after_agent")
         _sentry.install()
 
     @property
@@ -92,22 +88,11 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         guarding.record = ThreadRecord(guarding.task.read([self._record]).get(self._record))
         return guarding
 
-    async def _enter(self, io: Awaiting, state: Any) -> dict[str, Any]:
-        """Check the input at agent scope, and deal with the history before other middleware reads it."""
-        guarding = self._guarding(io)
-        check, refusal = StateCheck(guarding, state), None
-        with past_retries():
-            try:
-                if guards := [guard for guard in guarding.at("agent", "pre") if not guard.run_in_parallel]:
-                    await check.run("agent", "pre", guards)
-            except GuardrailViolation as violation:
-                if violation.refusal is None:
-                    raise
-                check.withhold()
-                refusal = [violation.title, violation.refusal, violation.verdict.guardrail]
-            holding = [guard for guard in guarding.at("llm", "pre") if guard.buffers_output]
-            check.messages = await Prompt(guarding, "llm", holding).prepare(check.messages)
-        return check.update() | await self._remembered(guarding, refusal)
+    async def _before_agent(self, io: Awaiting, state: Any) -> dict[str, Any]:
+        return await agent_steps.enter(self._guarding(io), self._record, state)
+
+    async def _after_agent(self, io: Awaiting, state: Any) -> dict[str, Any]:
+        return await agent_steps.leave(self._guarding(io), state)
 
     async def _model_call(self, io: Awaiting, request: ModelRequest[Any], handler: Handler) -> Any:
         guarding = self._guarding(io)
@@ -120,7 +105,7 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         with past_retries():
             try:
                 self._require(tools)
-                _raise_refusal(guarding)
+                agent_steps.raise_refusal(guarding)
                 checked = await self._check_prompt(step, given, bool(system))
                 if checked != given:
                     changes: Any = {"system_message": checked[0]} if system else {}
@@ -135,7 +120,8 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             finally:
                 step.prompt.abandon()
         guarding.run.notes["answered", guarding.task.graph_key] = True
-        update = await self._remembered(guarding)
+        agent_steps.note_answers(guarding, response.result)
+        update = await agent_steps.remembered(guarding, self._record)
         if checked != given and (changed := _in_state(request.state, given, checked)):
             update["messages"] = changed
             if guarding.task.feeds_a_job:
@@ -154,26 +140,6 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             messages = [*messages[:system], *await entry.check(messages[system:])]
             step.prompt.beside = entry.beside
         return await step.prompt.check(messages, system=system)
-
-    async def _remembered(self, guarding: Guarding, refusal: list[str] | None = None) -> dict[str, Any]:
-        """The update that stores new receipts and, once in a run, the files of its input."""
-        task, notes, record = guarding.task, guarding.run.notes, guarding.record
-        assert record is not None
-        kept = guarding.record_update() if task.checkpointer else {}
-        if refusal or record.stored.get("refusal"):
-            kept["refusal"] = refusal
-        update: dict[str, Any] = {}
-        if notes.get(("entered", task.graph_key)) is None:
-            notes["entered", task.graph_key] = task.id
-            finder = Finder(task, guarding.run, guarding.io)
-            given, state = await finder.input_of(task), task.read(FILE_FIELDS)
-            ours = [name for name in FILE_FIELDS if name in given and _is_ours(task.channels[name].ValueType)]
-            update = {name: given[name] for name in ours if not (task.resuming and name in state)}
-            dropped = {name: value for name, value in given.items() if name not in task.channels}
-            files = [plain_entry(entry) for entry in finder.in_fields(dropped, task)]
-            if task.checkpointer and not task.resuming and (files or record.stored.get("files")):
-                kept["files"] = files
-        return update | ({self._record: kept} if kept else {})
 
     def _require(self, tools: set[str]) -> None:
         missing = self._named_tools.keys() - map(tool_key, tools) if self._named_tools else ()
@@ -194,38 +160,34 @@ def _needs_entry(guard: Guard) -> bool:
 
 
 @functools.cache
-def _with_entry_step(base: Any) -> Any:
+def _with_step(base: Any, hook: str) -> Any:
     """`create_agent` adds a step for each hook that a class has, so only those who need this one get it."""
 
-    async def enter(
+    async def step(
         io: Awaiting, self: GuardrailMiddleware, state: Any, runtime: Any
     ) -> dict[str, Any] | None:
-        update = await self._enter(io, state)
-        return {**(await io.call(base, "before_agent", self, state, runtime) or {}), **update} or None
+        update = await getattr(self, f"_{hook}")(io, state)
+        return {**(await io.call(base, hook, self, state, runtime) or {}), **update} or None
 
-    def before_agent(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return drive(enter(BLOCKING, self, state, runtime))
+    def blocking(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return drive(step(BLOCKING, self, state, runtime))
 
-    async def abefore_agent(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await enter(AWAITING, self, state, runtime)
+    async def awaiting(self: GuardrailMiddleware, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await step(AWAITING, self, state, runtime)
 
-    return type(base.__name__, (base,), {"before_agent": before_agent, "abefore_agent": abefore_agent})
-
-
-def _raise_refusal(guarding: Guarding) -> None:
-    """The entry step leaves its refusal for the model's step to say."""
-    if refusal := guarding.record and guarding.record.stored.get("refusal"):
-        title, message, name = refusal
-        violation = GuardrailViolation(title, message, Verdict(False, guardrail=name), "agent", "pre")
-        violation.refusal = message
-        raise violation
+    members = {hook: blocking, f"a{hook}": awaiting}
+    for name, member in members.items():
+        vars(member).update(vars(getattr(base, name)))  # Such as where a subclass's own hook may jump.
+    return type(base.__name__, (base,), members)
 
 
 def _in_state(state: Any, given: Sequence[BaseMessage], checked: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The changed messages that the thread holds, and not just this request."""
-    held = {getattr(message, "id", None) for message in state["messages"]}
+    """The changed messages that the thread holds as they were judged, and not just this request."""
+    held = {getattr(message, "id", None): message for message in state["messages"]}
     return [
-        now for now, was in zip(checked, given, strict=True) if now is not was and now.id and now.id in held
+        now
+        for now, was in zip(checked, given, strict=True)
+        if now is not was and now.id and held.get(now.id) == was
     ]
 
 
@@ -236,10 +198,6 @@ def _hints(schema: Any) -> dict[str, Any]:
         if schema is vars(AgentMiddleware)["state_schema"]
         else typing.get_type_hints(schema, include_extras=True)
     )
-
-
-def _is_ours(hint: Any) -> bool:
-    return hint is _Ours or any(map(_is_ours, typing.get_args(hint)))
 
 
 def _is_named(tool: Any) -> bool:

@@ -6,12 +6,15 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
 
 from guardtrace.langgraph import _sentry
+from guardtrace.langgraph._adapters.agent_steps import note_answers
 from guardtrace.langgraph._adapters.calls import GuardedCall
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._record import Reducer
+from guardtrace.langgraph._state import history_of
 
 
 async def guard_tool_step(
@@ -40,9 +43,13 @@ async def guard_tool_step(
     call = GuardedCall(
         guarding, asked["name"], asked["args"], make, identity, asked["id"], config.get("callbacks")
     )
-    if request.tool and request.tool.return_direct:
-        call.scopes = ("tool", "agent")
-    return await call.run()
+    if not (request.tool and request.tool.return_direct):
+        return await call.run()
+    call.scopes = ("tool", "agent")
+    result = await call.run()
+    update = result.update if isinstance(result, Command) else None
+    note_answers(guarding, history_of(update) if isinstance(update, dict) else [result])
+    return result
 
 
 def _held(config: RunnableConfig) -> RunnableConfig:
