@@ -286,7 +286,14 @@ def _like(original: Sequence[Any], items: list[Any]) -> Sequence[Any]:
 
 
 def copied(value: Any) -> Any:
-    """Keeps an action that edits in place from changing the caller's objects."""
-    if type(value) is dict:
-        return {key: copied(item) for key, item in value.items()}
-    return [copied(item) for item in value] if type(value) is list else value
+    """Keeps whoever edits dicts and lists in place from changing another's. Other objects are shared."""
+    copies: dict[int, Any] = {}
+    pending = [root := [value]]
+    while pending:  # No recursion, since the data may be very deep or hold itself.
+        container: Any = pending.pop()
+        for key, item in container.items() if type(container) is dict else enumerate(container):
+            if type(item) in (dict, list):
+                if id(item) not in copies:
+                    pending.append(copies.setdefault(id(item), item.copy()))
+                container[key] = copies[id(item)]
+    return root[0]

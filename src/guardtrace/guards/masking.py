@@ -1,9 +1,13 @@
 """The action that replaces what a check found by placeholders."""
 
+import copy
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
+
+from pydantic import BaseModel
 
 from guardtrace._core.payload import Parts, fields_of, from_json, parsed, to_text
 from guardtrace._local.findings import merged
@@ -82,13 +86,32 @@ def mask(piece: Any, findings: Sequence[Finding], masks: Masks, text: str | None
     masked = "".join([*written, text[done:]])
     if isinstance(piece, str) or not is_json:
         return masked
-    new, old = from_json(masked), fields_of(piece)
-    if old is None:
+    return _typed_like(piece, json.loads(masked))  # Unlike orjson, this keeps a very long number whole.
+
+
+def _typed_like(old: Any, new: Any) -> Any:
+    """The masked value, with the original's types wherever they can hold it: a date, a tuple, a model."""
+    text = to_text(new)
+    if to_text(old) == text:
+        return old
+    if isinstance(old, list | tuple) and isinstance(new, list):
+        items = list(map(_typed_like, old, new))
+        return items if isinstance(old, list) else getattr(old, "_make", tuple)(items)
+    if (fields := fields_of(old)) is None or not isinstance(new, dict) or len(fields) != len(new):
         return new
-    # A field that holds no finding keeps its own type, such as a date's.
-    return {
-        key: old[key] if key in old and to_text(old[key]) == to_text(new[key]) else new[key] for key in new
+    kept = {
+        was if str(was) == key else key: _typed_like(before, after)
+        for (was, before), (key, after) in zip(fields.items(), new.items(), strict=True)
     }
+    if isinstance(old, Mapping) or kept.keys() != fields.keys():
+        return kept
+    if isinstance(old, BaseModel):
+        rebuilt = old.model_copy(update=kept)
+    else:
+        rebuilt = copy.copy(old)
+        for name, value in kept.items():
+            object.__setattr__(rebuilt, name, value)
+    return rebuilt if to_text(rebuilt) == text else kept  # A computed field may bring the value back.
 
 
 _Edit = tuple[int, int, str]

@@ -1,6 +1,6 @@
 """What guards remember for the length of one run, and the placeholders of one conversation."""
 
-import functools
+import copy
 import hashlib
 import random
 import re
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final, TypeGuard
 
 from guardtrace._core.check import Decision
+from guardtrace._core.driver import after_fork
 from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.shelf import Shelf
 from guardtrace.telemetry.facts import Run, thread_digest
@@ -20,6 +21,9 @@ MAX_REFUSALS: Final = 5
 _ANSWERS: Final = 256
 _PLACEHOLDER: Final = re.compile(r"\[(\w{1,64})_([0-9]{1,9})\]")
 _conversations: Final = Shelf()
+_chance: Final = random.Random()
+"""Our own, so that sampling neither follows an application's seed nor disturbs it."""
+after_fork(_chance.seed)
 
 
 class Masks:
@@ -27,17 +31,25 @@ class Masks:
 
     def __init__(self, thread: str | None = None) -> None:
         self.names: dict[str, str] = {}
-        self._highest: dict[str, int] = {}
+        self._given: dict[str, int] = {}
+        """By label, the highest number that a value has."""
+        self._reserved: dict[str, int] = {}
         self._thread = thread
         self._lock = threading.Lock()
+
+    def view(self) -> "Masks":
+        """The same placeholders, with reservations of its own."""
+        view = copy.copy(self)
+        view._reserved = {}
+        return view
 
     def placeholder(self, label: str, value: str) -> str:
         salted = f"{self._thread}\0{value}".encode("utf-8", "surrogatepass")
         key, label = hashlib.sha256(salted).hexdigest()[:32], re.sub(r"\W", "", label)[:64] or "Value"
         with self._lock:
             if key not in self.names:
-                number = self._highest[label] = self._highest.get(label, 0) + 1
-                self.names[key] = f"[{label}_{number}]"
+                self._given[label] = max(self._given.get(label, 0), self._reserved.get(label, 0)) + 1
+                self.names[key] = f"[{label}_{self._given[label]}]"
                 if self._thread is not None:
                     _conversations.put(self._thread, self, 200)  # Each call adds to the weight.
             return self.names[key]
@@ -45,14 +57,22 @@ class Masks:
     def reserve(self, text: str) -> None:
         """Keep new values from taking the placeholders that stand in this text."""
         with self._lock:
-            for label, number in _PLACEHOLDER.findall(text):
-                self._highest[label] = max(self._highest.get(label, 0), int(number))
+            _note_highest(self._reserved, text)
 
     def restore(self, names: Mapping[str, str]) -> None:
-        """Take up what a thread has stored."""
-        self.reserve("".join(names.values()))
+        """Take up what a thread has stored. It outranks what this process gave out in a turn that failed."""
         with self._lock:
-            self.names.update(names)
+            if not names.items() <= self.names.items():
+                taken = set(names.values())
+                for key in [key for key, name in self.names.items() if name in taken and key not in names]:
+                    del self.names[key]
+                self.names.update(names)
+                _note_highest(self._given, "".join(taken))
+
+
+def _note_highest(highest: dict[str, int], text: str) -> None:
+    for label, number in _PLACEHOLDER.findall(text):
+        highest[label] = max(highest.get(label, 0), int(number))
 
 
 @dataclass(slots=True, repr=False)
@@ -78,7 +98,10 @@ class RunMemory:
         self.facts = Run(thread)
         self.approved_files: set[tuple[bytes, str]] = set()
         """By the guard's key and the file's."""
+        self.lock = threading.Lock()
         self._refusals = 0
+        self._random = _chance.random()
+        self._masks: Masks | None = None
         self.notes: dict[Hashable, Any] = {}
         """For a framework's own use."""
         self._answered: dict[Hashable, Answered] = {}
@@ -93,15 +116,17 @@ class RunMemory:
         self._refusals += 1
         return self._refusals <= MAX_REFUSALS
 
-    @functools.cached_property
+    @property
     def draw(self) -> float:
         """From 0 to 1, for sampling. A thread has the same in every run and process."""
-        return random.random() if self.thread is None else int(thread_digest(self.thread)[:13], 16) / 16**13
+        return self._random if self.thread is None else int(thread_digest(self.thread)[:13], 16) / 16**13
 
-    @functools.cached_property
+    @property
     def masks(self) -> Masks:
-        if self.thread is None:
-            return Masks()
-        masks: Masks = _conversations.get(self.thread) or Masks(self.thread)
-        _conversations.put(self.thread, masks, 500)
-        return masks
+        """The conversation's, or without a thread, the run's."""
+        with self.lock:  # Parallel tool calls must all get the same.
+            if self._masks is None:
+                self._masks = _conversations.get(self.thread) or Masks(self.thread)
+                if self.thread is not None:
+                    _conversations.put(self.thread, self._masks, 500)
+            return self._masks

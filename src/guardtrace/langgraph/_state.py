@@ -14,6 +14,7 @@ from guardtrace.langgraph._checking import check_messages, rewrite_fields, trust
 from guardtrace.langgraph._content.files import FILE_FIELDS, Finder
 from guardtrace.langgraph._content.keys import keys_of, message_key
 from guardtrace.langgraph._content.messages import (
+    NOTE_KEY,
     Reading,
     after_last,
     as_messages,
@@ -105,11 +106,13 @@ class StateCheck:
         ):
             return False
         self.withhold()
-        last = self.messages[-1]
+        last, refusal = self.messages[-1], refusal_message(violation)
         if is_output and isinstance(last, AIMessage) and self._places[-1] == len(self.messages) - 1:
-            self.messages[-1] = refusal_message(violation).model_copy(update={"id": last.id})
+            refusal.id, self.messages[-1] = last.id, refusal
         else:
-            self._added.append(refusal_message(violation).model_copy(update={"id": str(uuid.uuid4())}))
+            refusal.id = str(uuid.uuid4())
+            self._added.append(refusal)
+        self._guarding.run.notes["refusal", said(refusal)] = True
         return True
 
     def update(self) -> dict[str, Any]:
@@ -174,7 +177,14 @@ class StateCheck:
                     and (at >= turn or said(messages[at]) not in (seen or ()))
                 )
             ]
-        judged, earlier = [messages[at] for at in self._places], messages[: self._places[0]]
+        earlier = messages[: self._places[0]]
+        # A refusal that this run gave is the author's text.
+        if (
+            NOTE_KEY in messages[-1].response_metadata
+            and ("refusal", said(messages[-1])) in self._guarding.run.notes
+        ):
+            self._places = [at for at in self._places if at != end - 1]
+        judged = [messages[at] for at in self._places]
         prompt = Reading(earlier[turn_start(earlier) :]).parts
         skip = _working_calls(judged, "structured_response" in self._fields) if scope == "agent" else ()
         self._put(

@@ -66,7 +66,7 @@ class GuardedCall:
             heard = await self._start_run() if hold else None
             result = await self._result(journal, hold, rewritten=self.arguments is not given)
         except BaseException as error:
-            if (result := await self._refusal(error)) is None:
+            if (result := await self._refusal(error, journal)) is None:
                 await self._stopped(error, journal, key)
                 if heard:
                     await listeners.settled(heard.on_tool_error(error, tool_call_id=self.call_id))
@@ -113,25 +113,28 @@ class GuardedCall:
             await journal.keep(guarding.task, guarding.io, guarding.produced[0], result)
         return result
 
-    async def _refusal(self, error: BaseException) -> ToolMessage | None:
+    async def _refusal(self, error: BaseException, journal: Journal | None) -> ToolMessage | None:
         """The error result by which a model learns that it was refused, if this error is a refusal."""
         guarding = self.guarding
         if self.call_id is None or not guarding.run.may_refuse_call(error):
             return None
-        if (
-            guarding.produced is None
-            and error.scope == "tool"
-            and error.stage == "pre"
-            and (found := self._caller())
-        ):
-            caller, at = found
-            await scrub(
-                guarding.task, guarding.io, [caller], [rewrite(caller, ("tool_calls", at, "args"), {})]
-            )
         note = refusal_note(error)
-        return ToolMessage(
+        refusal = ToolMessage(
             error.refusal, tool_call_id=self.call_id, name=self.tool, status="error", response_metadata=note
         )
+        if journal and guarding.produced:
+            await journal.keep(guarding.task, guarding.io, guarding.produced[0], refusal)
+        elif (error.scope, error.stage) == ("tool", "pre"):
+            # Parallel calls change the same message. Async ones cannot be interrupted while they do.
+            with guarding.run.lock if guarding.io is BLOCKING else contextlib.nullcontext():
+                await self._empty_arguments()
+        return refusal
+
+    async def _empty_arguments(self) -> None:
+        if found := self._caller():
+            caller, at = found
+            emptied = rewrite(caller, ("tool_calls", at, "args"), {})
+            await scrub(self.guarding.task, self.guarding.io, [caller], [emptied])
 
     async def _stopped(self, error: BaseException, journal: Journal | None, key: str) -> None:
         task, io = self.guarding.task, self.guarding.io
