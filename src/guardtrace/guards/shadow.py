@@ -14,7 +14,8 @@ from guardtrace.telemetry.ending import before_flush
 MAX_WAITING: Final = 1000
 DRAIN_SECONDS: Final = 5.0
 _REMOTE_AT_ONCE: Final = 64
-_LOCAL_AT_ONCE: Final = 2
+_LOCAL_AT_ONCE: Final = 8
+"""Enough for functions that wait on another service, and few enough to leave the interpreter to the run."""
 
 Work = Callable[[Awaiting], Coroutine[Any, Any, None]]
 
@@ -50,10 +51,10 @@ class _Queue:
         pending.add_done_callback(self._finished)
         return True
 
-    def drain(self, seconds: float = DRAIN_SECONDS) -> None:
-        """Wait for all that is queued. What takes longer is recorded as cancelled."""
+    def drain(self) -> None:
+        """Wait for all that is queued. What takes too long is recorded as cancelled."""
         with self._idle:
-            self._idle.wait_for(lambda: not self._waiting, seconds)
+            self._idle.wait_for(lambda: not self._waiting, DRAIN_SECONDS)
             late = list(self._waiting)
         for pending in late:
             pending.cancel()

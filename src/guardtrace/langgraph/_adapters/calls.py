@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager, Callbacks
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
@@ -15,7 +15,7 @@ from guardtrace._core.driver import BLOCKING
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation, is_graph_signal
 from guardtrace.langgraph import _journal
 from guardtrace.langgraph._compat import listeners
-from guardtrace.langgraph._content.messages import refusal_note, rewrite
+from guardtrace.langgraph._content.messages import after_last, refusal_note, rewrite
 from guardtrace.langgraph._guarding import Guarding, past_retries
 from guardtrace.langgraph._journal import MISSING, Journal
 from guardtrace.langgraph._results import check_arguments, check_failure, check_result
@@ -24,6 +24,8 @@ from guardtrace.verdict import Scope, Verdict
 
 _RAISED: Final = "__guardtrace_raised__"
 """The one key of a result that stands for an exception's text."""
+_REFUSED: Final = "refused calls"
+"""The run's note of the calls whose arguments were refused, by id."""
 
 
 @dataclass(slots=True, repr=False)
@@ -125,6 +127,7 @@ class GuardedCall:
         if journal and guarding.produced:
             await journal.keep(guarding.task, guarding.io, guarding.produced[0], refusal)
         elif (error.scope, error.stage) == ("tool", "pre"):
+            guarding.run.notes.setdefault(_REFUSED, set()).add(self.call_id)
             # Parallel calls change the same message. Async ones cannot be interrupted while they do.
             with guarding.run.lock if guarding.io is BLOCKING else contextlib.nullcontext():
                 await self._empty_arguments()
@@ -174,6 +177,17 @@ class GuardedCall:
             tool_call_id=self.call_id,
         )
         return await listeners.settled(started)
+
+
+def without_refused_arguments(guarding: Guarding, messages: list[BaseMessage]) -> list[BaseMessage]:
+    """For a model's next step. A tool's step cannot change a thread that is stored as its writes alone."""
+    if not (refused := guarding.run.notes.get(_REFUSED)) or not (end := after_last(messages, AIMessage)):
+        return messages
+    caller = messages[end - 1]
+    for at, call in enumerate(getattr(caller, "tool_calls", ())):
+        if call["args"] and call["id"] in refused:
+            caller = rewrite(caller, ("tool_calls", at, "args"), {})
+    return [*messages[: end - 1], caller, *messages[end:]]
 
 
 def _saying(text: str, raised: Sequence[Exception]) -> Exception:
