@@ -1,4 +1,5 @@
 import asyncio
+import random
 import selectors
 
 import pytest
@@ -30,7 +31,8 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
 
 
 @pytest.fixture
-def in_virtual_time():
+def in_virtual_time(monkeypatch):
     """Runs a coroutine so that its waits take no time, and do not depend on the machine's load."""
+    monkeypatch.setattr("guardtrace._uipath.service.random", random.Random(1))
     with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
         yield runner.run

@@ -23,7 +23,7 @@ from guardtrace.telemetry.recorder import Recording, unobserved_http
 
 MAX_ATTEMPTS: Final = 3
 _FIRST_BACKOFF_SECONDS: Final = 0.2
-_LONGEST_BACKOFF_SECONDS: Final = 5.0
+_LONGEST_BACKOFF_SECONDS: Final = 2.0
 _PROBE_TEXT: Final = b'"A test of the connection."'
 _UNRECORDED: Final = contextlib.nullcontext()
 
