@@ -17,10 +17,10 @@ _SLOWEST: Final = 20.0
 """Characters a second. Cleared text never comes more slowly."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class Window:
-    length: int
-    """Zero once a guard has failed to judge it."""
+    clears: int
+    """How much of the answer may be released if it passes."""
     asked: float
 
 
@@ -30,6 +30,7 @@ class Schedule:
     def __init__(self, holdback: int) -> None:
         self._holdback = holdback
         self._next = holdback + FIRST_RELEASE
+        self._last_shown: deque[int] = deque(maxlen=holdback)
         self._first: tuple[float, int] | None = None
         self._open: deque[Window] = deque()
         self._latency = 0.0
@@ -40,7 +41,9 @@ class Schedule:
         self.cleared = 0
         """What may be released."""
 
-    def wrote(self, characters: int, now: float) -> None:
+    def wrote(self, characters: int, shown: int, now: float) -> None:
+        """`shown` of the characters are the answer's text, and the rest are reasoning."""
+        self._last_shown.extend(range(self.length, self.length + shown))
         self.length += characters
         if self._first is None and self.length:
             self._first = now, self.length
@@ -51,24 +54,31 @@ class Schedule:
 
     def ask(self, now: float) -> Window:
         self._next = self.length * GROWTH
-        self._open.append(window := Window(self.length, now))
+        clears = self.length - self._holdback
+        if self._last_shown:  # The text may go on, in mid-word, after any amount of reasoning.
+            clears = min(clears, self._last_shown[0])
+        self._open.append(window := Window(clears, now))
         return window
 
-    def answered(self, window: Window, now: float) -> None:
+    def passed(self, window: Window, now: float) -> None:
         self._open.remove(window)
         self._latency = now - window.asked
-        self.cleared = max(self.cleared, window.length - self._holdback)
+        self.cleared = max(self.cleared, window.clears)
+
+    def failed(self, window: Window) -> None:
+        """It got no verdict, so it releases nothing."""
+        self._open.remove(window)
 
     def allowance(self, now: float) -> int:
         """How much may be out by now. Cleared text is spread over the time until the next verdict."""
-        if self._credit >= self.cleared:
-            self._paced = None
-        elif self._paced is None:
-            self._paced, self._credit = now, self._credit + 1
-        else:
-            rate = (self.cleared - self._credit) / max(self._next_verdict(now) - self._paced, _TICK)
-            self._credit = min(self.cleared, self._credit + max(rate, _SLOWEST) * (now - self._paced))
-            self._paced = now
+        if self._credit < self.cleared:
+            if self._paced is None:
+                step = 1.0
+            else:
+                rate = (self.cleared - self._credit) / max(self._next_verdict(now) - self._paced, _TICK)
+                step = max(rate, _SLOWEST) * (now - self._paced)
+            self._credit = min(self.cleared, self._credit + step)
+        self._paced = now if self._credit < self.cleared else None
         return math.ceil(self._credit)
 
     @property

@@ -1,7 +1,7 @@
 """Joins, measures and splits the chunks of a streamed reply."""
 
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any, Final
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.outputs import ChatGenerationChunk
@@ -9,10 +9,11 @@ from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
 from guardtrace.langgraph._content.messages import Reading
 
+Chunks = AsyncGenerator[ChatGenerationChunk, None]
 _PROSE: Final = ("content", "text", "thinking", "reasoning", "reasoning_content", "refusal")
 
 
-def merged(chunks: Sequence[ChatGenerationChunk]) -> list[BaseMessage]:
+def merged(chunks: Iterable[ChatGenerationChunk]) -> list[BaseMessage]:
     whole = merge_chat_generation_chunks(list(chunks))
     return [message_chunk_to_message(whole.message)] if whole else []
 
@@ -20,6 +21,11 @@ def merged(chunks: Sequence[ChatGenerationChunk]) -> list[BaseMessage]:
 def as_chunk(reply: BaseMessage) -> ChatGenerationChunk:
     fields = {name: value for name, value in reply if name in AIMessage.model_fields and name != "type"}
     return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
+
+
+def copy_of(chunk: ChatGenerationChunk) -> ChatGenerationChunk:
+    """LangChain changes the chunks that it is given, such as into its own format of blocks."""
+    return chunk.model_copy(update={"message": chunk.message.model_copy()})
 
 
 def length_of(chunk: ChatGenerationChunk) -> int:
@@ -47,29 +53,24 @@ def calls_a_tool(chunk: ChatGenerationChunk) -> bool:
 
 
 def split(chunk: ChatGenerationChunk, at: int) -> tuple[ChatGenerationChunk, ChatGenerationChunk] | None:
-    """A chunk of plain text as two, which merge into it again. None for any other chunk."""
+    """A chunk of plain text or reasoning as two, which merge into it again. None for any other chunk."""
     message = chunk.message
-    content = message.content
     if any(message.additional_kwargs.values()):
         return None
-    if isinstance(content, str):
-        head, rest = content[:at], content[at:]
-        first, second = (
-            AIMessageChunk(content=head, id=message.id),
-            message.model_copy(update={"content": rest}),
-        )
-    elif (
-        len(content) == 1
-        and isinstance(block := content[0], dict)
-        and block.keys() == {"type", "text", "index"}
-    ):
-        provider = {key: value for key, value in message.response_metadata.items() if key == "model_provider"}
-        first = AIMessageChunk(
-            content=[block | {"text": block["text"][:at]}], id=message.id, response_metadata=provider
-        )
-        second = message.model_copy(update={"content": [block | {"text": block["text"][at:]}]})
-    else:
-        return None
-    return ChatGenerationChunk(message=first), ChatGenerationChunk(
-        message=second, generation_info=chunk.generation_info
+    head: Any
+    rest: Any
+    match message.content:
+        case str(text):
+            head, rest = text[:at], text[at:]
+        case [{"type": str(kind), "index": index, **others}] if kind in _PROSE and [*others] == [kind]:
+            text = str(others[kind])
+            head, rest = ([{"type": kind, kind: half, "index": index}] for half in (text[:at], text[at:]))
+        case _:
+            return None
+    provider = {key: value for key, value in message.response_metadata.items() if key == "model_provider"}
+    first = AIMessageChunk(content=head, id=message.id, response_metadata=provider)
+    second = message.model_copy(update={"content": rest})
+    return (
+        ChatGenerationChunk(message=first),
+        ChatGenerationChunk(message=second, generation_info=chunk.generation_info),
     )

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextvars import ContextVar
 from typing import Any, Final
 
@@ -15,11 +15,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from guardtrace._core.context import setting
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.errors import ConfigError, GuardrailViolation
-from guardtrace.langgraph._adapters.chunks import as_chunk
+from guardtrace.langgraph._adapters.chunks import Chunks, as_chunk
 from guardtrace.langgraph._adapters.exchange import Exchange
-from guardtrace.langgraph._adapters.pump import blocking, either
-from guardtrace.langgraph._adapters.relay import NotStreamed, Relay, refuse, report_usage
-from guardtrace.langgraph._adapters.streams import Chunks, released, streams_early
+from guardtrace.langgraph._adapters.pump import blocking, either, from_provider
+from guardtrace.langgraph._adapters.relay import NotStreamed, Relay, or_refusal, refuse, report_usage
+from guardtrace.langgraph._adapters.streams import released, streams_early
 from guardtrace.langgraph._compat import listeners, models, unsupported
 from guardtrace.langgraph._compat.views import subclass, view
 from guardtrace.langgraph._content.files import supplied, with_files
@@ -55,9 +55,8 @@ def guarded_model_class(base: type[BaseChatModel], begin: Begin) -> type[BaseCha
         def method(self: Any, input: Any, config: Any = None, **options: Any) -> Any:
             # A provider may make these events by itself, past every hook.
             if options.get("version") == "v3":
-                return getattr(Relay.like(self, functools.partial(layer.chunks, self)), name)(
-                    input, config, **options
-                )
+                relay = Relay.like(self, functools.partial(layer.one_message, self, supplied.get()))
+                return getattr(relay, name)(input, config, **options)
             made = getattr(base, name)(self, input, config, **options)
             return with_files(made, supplied.get()) if isinstance(made, AsyncGenerator) else made
 
@@ -79,9 +78,19 @@ def guarded_model_class(base: type[BaseChatModel], begin: Begin) -> type[BaseCha
 def require_streaming(model: Any, guardrail: str) -> None:
     """Refuse windows for a model that has no stream to judge."""
     kind = model if isinstance(model, type) else type(model)
-    is_disabled = not isinstance(model, type) and getattr(model, "disable_streaming", False) is True
-    if not issubclass(kind, BaseChatModel) or not _streams(kind, AWAITING) or is_disabled:
+    if (
+        not issubclass(kind, BaseChatModel)
+        or not _streams(kind, AWAITING)
+        or (model is not kind and _is_off(model, {}))
+    ):
         raise ConfigError(f"guardrail {guardrail!r}: stream='windows' needs a chat model that streams")
+
+
+def _is_off(model: Any, options: dict[str, Any]) -> bool:
+    """Whether the model's settings keep this call from streaming."""
+    if model.disable_streaming is True or (model.disable_streaming and options.get("tools")):
+        return True
+    return "streaming" in model.model_fields_set and model.streaming is False
 
 
 def _streams(kind: type[BaseChatModel], io: Awaiting) -> bool:
@@ -147,9 +156,9 @@ class _Layer:
     async def stream(
         self, io: Awaiting, model: Any, input: Any, config: Any, options: dict[str, Any]
     ) -> AsyncGenerator[Any, None]:
-        is_off = model.disable_streaming is True or (model.disable_streaming and options.get("tools"))
-        is_off = is_off or ("streaming" in model.model_fields_set and model.streaming is False)
-        if (is_off or not _streams(self._base, io)) and not self._overrides("stream", "astream"):
+        if (_is_off(model, options) or not _streams(self._base, io)) and not self._overrides(
+            "stream", "astream"
+        ):
             yield await self.invoke(io, model, input, config, options)
             return
         async with contextlib.AsyncExitStack() as cleanup:
@@ -162,8 +171,8 @@ class _Layer:
                     cleanup.push_async_callback(report_usage, io, exchange.unused, config)
                     messages = await exchange.before(prompt_messages(input))
                     chunks = self._public_stream(exchange, model, messages, config, options)
-                    cleanup.push_async_callback(exchange.close)
                     cleanup.push_async_callback(chunks.aclose)
+                    cleanup.push_async_callback(exchange.close)  # First, or the garbage collector gets to it.
                     with setting(self._entered, exchange), exchange.in_hand():
                         first = await anext(chunks, None)
                 if not exchange.hooked:
@@ -180,8 +189,7 @@ class _Layer:
     async def generate(
         self, io: Awaiting, model: Any, messages: Any, run_manager: Any, options: Any
     ) -> ChatResult:
-        with past_retries():
-            exchange, messages = await self._take_over(io, messages)
+        async with self._taken_over(io, messages) as (exchange, messages):
             if exchange.judges_replies or exchange.buffers_output:
                 has_cache = model.cache is not False and (model.cache or get_llm_cache()) is not None
                 is_heard = run_manager is not None and listeners.has_listeners(run_manager.handlers)
@@ -193,26 +201,35 @@ class _Layer:
             )
 
     async def chunks(self, model: Any, io: Awaiting, messages: Any, options: Any) -> Chunks:
-        with past_retries():
-            exchange, messages = await self._take_over(io, messages)
+        async with self._taken_over(io, messages) as (exchange, messages):
             exchange.stream = released(exchange, self._source(io, model, options), messages)
-            async with contextlib.aclosing(exchange.stream) as chunks:
-                async for chunk in chunks:
+            try:
+                async for chunk in exchange.stream:
                     yield chunk
+            finally:
+                await exchange.close()
+
+    def one_message(self, model: Any, files: Any, io: Awaiting, messages: Any, options: Any) -> Chunks:
+        can_refuse = self._begin(io, {}).can_refuse(options)
+        return with_files(or_refusal(self.chunks(model, io, messages, options), can_refuse), files)
 
     def _overrides(self, *names: str) -> bool:
         return any(getattr(self.plain, name) is not getattr(BaseChatModel, name) for name in names)
 
-    async def _take_over(
+    @contextlib.asynccontextmanager
+    async def _taken_over(
         self, io: Awaiting, messages: list[BaseMessage]
-    ) -> tuple[Exchange, list[BaseMessage]]:
+    ) -> AsyncIterator[tuple[Exchange, list[BaseMessage]]]:
         """The exchange that a public method began; or a new one, for a way in such as `generate`."""
-        if (exchange := self._entered.get()) is None or exchange.hooked:
-            exchange = self._begin(io, {})
-            messages = await exchange.before(messages)
-        exchange.hooked = True
-        exchange.guarding.io = io  # An async call of a sync class goes on in a thread.
-        return exchange, messages
+        with past_retries(), contextlib.ExitStack() as cleanup:
+            if (exchange := self._entered.get()) is None or exchange.hooked:
+                exchange = self._begin(io, {})
+                if exchange.owns_prompt:
+                    cleanup.callback(exchange.prompt.abandon)
+                messages = await exchange.before(messages)
+            exchange.hooked = True
+            exchange.guarding.io = io  # An async call of a sync class goes on in a thread.
+            yield exchange, messages
 
     async def _public_stream(
         self, exchange: Exchange, model: Any, messages: list[BaseMessage], config: Any, options: Any
@@ -228,23 +245,21 @@ class _Layer:
 
         async def source(messages: list[BaseMessage]) -> Chunks:
             quiet = listeners.muted(ensure_config(config)) if exchange.buffers_output else config
-            async for message in either(getattr(view(self._base, model), name)(messages, quiet, **options)):
-                yield (
-                    ChatGenerationChunk(message=message)
-                    if hasattr(message, "chunk_position")
-                    else as_chunk(message)
-                )
+            own = either(getattr(view(self._base, model), name)(messages, quiet, **options))
+            async with contextlib.aclosing(own):
+                async for message in own:
+                    is_chunk = hasattr(message, "chunk_position")
+                    yield ChatGenerationChunk(message=message) if is_chunk else as_chunk(message)
 
-        exchange.hooked = (
-            True  # The class streams in a way of its own, so its chunks are checked from outside.
-        )
+        # The class streams in a way of its own, so its chunks are checked from outside.
+        exchange.hooked = True
         async with contextlib.aclosing(released(exchange, source, messages)) as chunks:
             async for chunk in chunks:
                 yield chunk.message
 
     def _source(self, io: Awaiting, model: Any, options: Any) -> Callable[[list[BaseMessage]], Chunks]:
         inner = view(self._base, model)
-        return lambda messages: either(
+        return lambda messages: from_provider(
             (inner._astream if io is AWAITING else inner._stream)(messages, **options)
         )
 

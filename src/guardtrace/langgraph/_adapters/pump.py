@@ -6,9 +6,11 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 from guardtrace._core.driver import AWAITING, Awaiting, drive
+from guardtrace.langgraph._compat.listeners import quiet, settled
+from guardtrace.langgraph._compat.providers import responses_of
 
 T = TypeVar("T")
 
@@ -29,6 +31,19 @@ async def either(source: Iterable[T] | AsyncIterator[T]) -> AsyncGenerator[T, No
             source.close()
 
 
+async def from_provider(source: Iterable[T] | AsyncIterator[T]) -> AsyncGenerator[T, None]:
+    """As `either`, for a model's stream. Closing it hangs up on the provider."""
+    responses = None
+    try:
+        async with contextlib.aclosing(either(source)) as items:
+            async for item in items:
+                responses = responses_of(source) if responses is None else responses
+                yield item
+    finally:
+        for response in responses or ():
+            await settled(response.aclose() if isinstance(source, AsyncIterator) else response.close())
+
+
 def blocking(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     """A generator that waits only through `BLOCKING`, as a plain one."""
     try:
@@ -40,7 +55,10 @@ def blocking(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 
 
 class Pump(Generic[T]):
-    """Reads ahead in a task or a thread, so that its reader can keep time while the source is silent."""
+    """Reads ahead in a task or a thread, so that its reader can keep time while the source is silent.
+
+    Nothing that the source calls can stream by itself.
+    """
 
     def __init__(self, io: Awaiting, source: AsyncGenerator[T, None]) -> None:
         self.items: deque[T] = deque()
@@ -49,13 +67,25 @@ class Pump(Generic[T]):
         self._stopped = False
         self._news: asyncio.Event | threading.Event
         self._task: asyncio.Task[None] | None = None
+        with quiet():
+            context = contextvars.copy_context()
         if io is AWAITING:
             self._news = asyncio.Event()
-            self._task = asyncio.create_task(self._read(source))
+            self._task = asyncio.create_task(self._read(source), context=context)
         else:
             self._news = threading.Event()
-            run = contextvars.copy_context().run
-            threading.Thread(target=run, args=(drive, self._read(source)), daemon=True).start()
+            work = (drive, self._read(source))
+            threading.Thread(target=context.run, args=work, name="guardtrace-stream", daemon=True).start()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while not self.ended and not self.items:
+            await self.wait(None)
+        if self.items:
+            return self.items.popleft()
+        raise self.error or StopAsyncIteration
 
     def wake(self, _: object = None) -> None:
         self._news.set()
@@ -86,7 +116,8 @@ class Pump(Generic[T]):
                     self.items.append(item)
                     self.wake()
         except BaseException as error:
-            self.error = error
+            if not self._stopped:  # Its traceback would keep the source's own streams open.
+                self.error = error
         finally:
             self.ended = True
             self.wake()

@@ -1,5 +1,6 @@
 """A chat model that passes on chunks of ours, so that LangChain tells each listener in its own protocol."""
 
+import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,10 +12,10 @@ from langchain_core.runnables import RunnableConfig
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting
 from guardtrace.errors import GuardrailViolation
 from guardtrace.langgraph import _sentry
-from guardtrace.langgraph._adapters.chunks import as_chunk
+from guardtrace.langgraph._adapters.chunks import Chunks, as_chunk
 from guardtrace.langgraph._adapters.pump import blocking, either
-from guardtrace.langgraph._adapters.streams import Chunks
 from guardtrace.langgraph._compat.listeners import ambient, muted
+from guardtrace.langgraph._compat.providers import requires_finish_signal
 from guardtrace.langgraph._content.messages import refusal_message
 
 
@@ -35,17 +36,11 @@ class Relay(BaseChatModel):
     @classmethod
     def like(cls, model: BaseChatModel | None, source: Callable[..., Chunks], **fields: Any) -> "Relay":
         """One that streams just when this model would."""
-        copied = (
-            "disable_streaming",
-            "output_version",
-            "require_finish_signal",
-            "callbacks",
-            "tags",
-            "metadata",
-        )
+        copied = ("disable_streaming", "output_version", "callbacks", "tags", "metadata")
         settings = {name: getattr(model, name) for name in copied if model is not None}
         if model is not None and "streaming" in model.model_fields_set:
             settings["streaming"] = getattr(model, "streaming", None)
+        settings["require_finish_signal"] = model is not None and requires_finish_signal(model)
         name = "guardtrace" if model is None else model.get_name()
         return cls.model_construct(**(settings | fields), source=source, cache=False, name=name)
 
@@ -79,6 +74,22 @@ async def refuse(
     with _sentry.stood_down():
         said: AIMessage = await io.call(Relay.of(refusal_message(violation)), "invoke", [], config)
     return said
+
+
+async def or_refusal(chunks: Chunks, can_refuse: bool) -> Chunks:
+    """For a stream of one message, which has a place for a refusal only until it has begun."""
+    has_begun = False
+    try:
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                has_begun = True
+                yield chunk
+    except GuardrailViolation as violation:
+        if has_begun or violation.refusal is None or not can_refuse:
+            raise
+        refusal = refusal_message(violation)
+        refusal.response_metadata["finish_reason"] = "stop"
+        yield as_chunk(refusal)
 
 
 async def report_usage(io: Awaiting, unused: Sequence[BaseMessage], config: RunnableConfig | None) -> None:
