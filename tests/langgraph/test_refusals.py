@@ -252,6 +252,25 @@ def test_a_refused_subgraph_ends_and_its_parent_goes_on(run):
     assert [each.text for each in result["messages"]] == [REMOVED, SORRY, "after"]
 
 
+class Drafting(MessagesState):
+    draft: str
+
+
+def test_a_graphs_other_fields_go_out_beside_a_refusal_only_if_they_pass(run):
+    def agent(draft):
+        graph = StateGraph(Drafting).add_node(
+            "work", lambda state: {"messages": [("ai", BAD)], "draft": draft}
+        )
+        return guardrail(Guard(judge(), REFUSE))(graph.add_edge(START, "work").compile(saver))
+
+    saver = InMemorySaver()
+    result = run(agent("fine"), "hi")
+    assert (is_refusal(result["messages"][-1]), result["draft"]) == (True, "fine")
+    with pytest.raises(GuardrailViolation) as raised:
+        run(agent(BAD), "hi")
+    assert (raised.value.refusal, BAD in stored(saver)) == (SORRY, False)
+
+
 class Topic(TypedDict):
     topic: str
 

@@ -80,8 +80,7 @@ class StateCheck:
             map(id_of, Finder(guarding.task, guarding.run, guarding.io).in_fields(fields, guarding.task))
         )
         if not self.messages:
-            if (result := await guarding.check(scope, stage, given := dict(fields))) is not given:
-                rewrite_fields(fields, result)
+            await self._check_fields(scope, stage)
         elif scope == "tool":
             await self._check_tools(stage)
         elif stage == "pre":
@@ -95,16 +94,15 @@ class StateCheck:
         """Put placeholders in the places of the messages that were judged together."""
         self._put(placeholders([self.messages[at] for at in self._places], self.messages))
 
-    def refuse(self, violation: GuardrailViolation) -> bool:
+    async def refuse(self, violation: GuardrailViolation) -> bool:
         """End the messages with a refusal, if the output has a place for it."""
         is_output = violation.stage == "post"
-        if (
-            violation.refusal is None
-            or not self._places
-            or violation.scope == "tool"
-            or (is_output and self._fields)
-        ):
+        if violation.refusal is None or not self._places or violation.scope == "tool":
             return False
+        if is_output and self._fields:
+            if "structured_response" in self._fields:
+                return False
+            await self._check_fields("agent", "post")  # They go out beside the refusal, so must pass alone.
         self.withhold()
         last, refusal = self.messages[-1], refusal_message(violation)
         if is_output and isinstance(last, AIMessage) and self._places[-1] == len(self.messages) - 1:
@@ -142,6 +140,10 @@ class StateCheck:
     def _put(self, messages: Sequence[BaseMessage]) -> None:
         for at, message in zip(self._places, messages, strict=True):
             self.messages[at] = message
+
+    async def _check_fields(self, scope: Scope, stage: Stage) -> None:
+        if (result := await self._guarding.check(scope, stage, given := dict(self._fields))) is not given:
+            rewrite_fields(self._fields, result)
 
     async def _check_prompt(self, prompt: Prompt) -> None:
         guarding, messages = self._guarding, self.messages

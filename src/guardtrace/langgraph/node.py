@@ -67,7 +67,7 @@ class _GuardNode(StepNode):
             await check.run(self.scope, self.stage)
         except GuardrailViolation as violation:
             # LangGraph follows a plain edge whatever the node says, and that would lead on to the model.
-            if (self.stage == "pre" and self.on_pass is None) or not check.refuse(violation):
+            if (self.stage == "pre" and self.on_pass is None) or not await check.refuse(violation):
                 raise
             return False
         return True

@@ -78,13 +78,11 @@ class Step(StepNode):
         check = run.check = StateCheck(guarding, task.read(self.fields), every_field=True)
         try:
             with past_retries():
-                await check.run(
-                    "agent", self.stage, seen=set(_seen(hidden)) if self.stage == "post" else None
-                )
-        except GuardrailViolation as violation:
-            if "messages" not in self.original.output_channels or not check.refuse(violation):
-                run.blocked = True
-                raise
+                passed = await self._check(check, set(_seen(hidden)) if self.stage == "post" else None)
+        except GuardrailViolation:
+            run.blocked = True
+            raise
+        if not passed:
             guarding.run.notes["refused", task.id] = True
             if self.stage == "pre" and task.feeds_a_job:
                 task.show(check.shown_as({"messages": []}))
@@ -94,6 +92,16 @@ class Step(StepNode):
             if update := guarding.record_update():
                 task.write(RECEIPTS, ThreadRecord.merged(guarding.record.stored, update))
         return check.update() or None
+
+    async def _check(self, check: StateCheck, seen: set[str] | None) -> bool:
+        """False after a refusal."""
+        try:
+            await check.run("agent", self.stage, seen=seen)
+        except GuardrailViolation as violation:
+            if "messages" not in self.original.output_channels or not await check.refuse(violation):
+                raise
+            return False
+        return True
 
 
 @dataclass(eq=False, repr=False)
