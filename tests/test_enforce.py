@@ -88,13 +88,13 @@ def test_a_refusal_needs_a_message_and_a_count(given):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="Python 3.12 starts no thread at exit")
 @pytest.mark.parametrize(("end", "code"), [("", 0), ("signal.raise_signal(15)", -signal.SIGTERM)])
 def test_shadow_evaluations_are_drained_when_the_process_ends(receiver, service, end, code):  # noqa: F811
     service.latency = 0.2
     program = f"""
         import asyncio
         from guardtrace import Guard, custom_check, pii, rules
-        from guardtrace.guards import shadow
         setup_telemetry()
         async def waits(text):
             return await asyncio.sleep(0.1, True)

@@ -10,6 +10,8 @@ import uuid
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain_core.documents import Document
+from langchain_core.messages import HumanMessage
 from pydantic import BaseModel, computed_field
 
 from guardtrace import Finding, Guard, GuardrailError, GuardrailViolation, MaskAction, custom_check, pii
@@ -105,6 +107,8 @@ DAY = datetime.date(2000, 1, 2)
         ({"body": json.dumps({"to": f"a\n{ANN}"})}, {"body": json.dumps({"to": "a\n[Email_1]"})}),
         (Person(email=ANN, born=DAY), Person(email="[Email_1]", born=DAY)),
         (Derived(user="ann"), {"user": "ann", "email": "[Email_1]"}),
+        ([Document(ANN), Document("clean")], [Document("[Email_1]"), Document("clean")]),
+        ({"log": [HumanMessage(ANN, id="1")]}, {"log": [HumanMessage("[Email_1]", id="1")]}),
         ((Note(ANN), Pair(BOB, 1)), (Note("[Email_1]"), Pair("[Email_2]", 1))),
     ],
 )
