@@ -1,0 +1,1 @@
+"""Checked streaming, beside NeMo Guardrails and LiteLLM."""
