@@ -59,7 +59,10 @@ class TestTextInABlock:
         given = HumanMessage([text("read"), BLOCKS[kind](f"ä {BAD}")])
         run(build(form, [guard("llm", "pre", Censor())], model), given)
         (unguarded := Scripted()).invoke([HumanMessage([text("read"), BLOCKS[kind]("ä [censored]")])])
-        assert last_prompt(model) == last_prompt(unguarded)
+        got, expected = (
+            [{**block, "id": None} for block in last_prompt(each)[0]] for each in (model, unguarded)
+        )
+        assert got == expected
         assert not any(each["guardrail.degraded"] for each in evaluations)
 
     def test_of_a_tools_result_is_judged(self, form, run, kind):

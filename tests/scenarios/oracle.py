@@ -68,9 +68,9 @@ class Oracle:
 
     def _agent_post(self, guard, piece, arrival):
         # A pause must be stored, and `get_state` then shows a decorated graph's drafts.
-        may_be_paused = self.scenario.form == "decorators" and "review" in self.scenario.middleware
-        ends = [outcome.kind for outcome in self.record.outcomes if outcome.turn == piece.turn]
-        if arrival.name == "thread" and may_be_paused and set(ends) != {"answered"}:
+        may_pause = self.scenario.form in ("decorators", "graph") and "review" in self.scenario.middleware
+        is_draft = any(step.calls and step.text == piece for step in self.turns[piece.turn].steps)
+        if arrival.name == "thread" and may_pause and is_draft and arrival.turn == piece.turn:
             return False
         return piece.kind == "reply" and arrival.receiver == "caller"
 

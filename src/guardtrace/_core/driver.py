@@ -8,6 +8,7 @@ actions therefore run in the caller's thread, and requests carry the caller's co
 import asyncio
 import atexit
 import concurrent.futures
+import contextlib
 import contextvars
 import os
 import threading
@@ -137,7 +138,8 @@ class _Background:
 
     @staticmethod
     def _serve(loop: asyncio.AbstractEventLoop) -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:  # Closing it closes the connections.
+        # Closing the runner closes the connections. Its last step needs a thread, which 3.12 refuses at exit.
+        with contextlib.suppress(RuntimeError), asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.get_loop().run_forever()
 
 

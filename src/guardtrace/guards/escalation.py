@@ -141,6 +141,12 @@ def read_answer(answer: Any) -> tuple[str | None, Any]:
     return spelled(fields.get("action"), ("approve", "edit")), fields.get("data")
 
 
+def is_question(value: Any) -> bool:
+    """Whether an interrupt's value is one of `EscalateAction`'s."""
+    fields = fields_of(value) or {}
+    return "flagged_files" in fields or "GuardrailName" in (fields_of(fields.get("data")) or ())
+
+
 def subject_of(question: Any) -> list[Any]:
     """The parts of a question that say what it is about, and that a checkpoint gives back unchanged."""
     fields = fields_of(question) or {}

@@ -97,6 +97,7 @@ class Guard:
         self.skip: SkipReason | None = None
         """Why the guard sits out the present call. See `now`."""
         self.client: Client | None = None
+        self._origin = object()
         if problem := self._problem():
             raise ConfigError(f"guardrail {self.check.name!r}: {problem}")
 
@@ -145,7 +146,7 @@ class Guard:
 
     def using(self, client: Client | None) -> Self:
         """A copy that asks this client instead of the default one."""
-        return self.changed(client=client or self.client)
+        return self.changed(client=client or self.client, _origin=object())
 
     def environment(self, default: Environment) -> Environment:
         """That of the guard's own client, if it has one."""
@@ -158,6 +159,16 @@ class Guard:
             and (self.scopes is None or scope in self.scopes)
             and (scope != "tool" or tool is None or self.covers(tool))
         )
+
+    def stands_in_for(self, other: "Guard", scope: Scope, stage: Stage, tool: str | None = None) -> bool:
+        """Whether this guard, as it stands for a call, does all that the other would do here."""
+        if self._origin is other._origin:
+            return True
+        is_as_strict = (
+            self.enforces and not (self.windows or self.run_in_parallel) and self.on_error == other.on_error
+        )
+        is_the_same = (self.key, self.client, self.tool_files) == (other.key, other.client, other.tool_files)
+        return is_as_strict and is_the_same and self.applies(scope, stage, tool)
 
     def covers(self, tool: str) -> bool:
         """Whether the guard names this tool, or names none."""

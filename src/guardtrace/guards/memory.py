@@ -20,10 +20,16 @@ MAX_REFUSALS: Final = 5
 """Refused tool calls in one run. The next one blocks."""
 _ANSWERS: Final = 256
 _PLACEHOLDER: Final = re.compile(r"\[(\w{1,64})_([0-9]{1,9})\]")
-_conversations: Final = Shelf()
+_conversations = Shelf()
 _chance: Final = random.Random()
 """Our own, so that sampling neither follows an application's seed nor disturbs it."""
 after_fork(_chance.seed)
+
+
+def forget_conversations() -> None:
+    """So that one test's placeholders do not show in another that uses the same thread id."""
+    global _conversations
+    _conversations = Shelf()
 
 
 class Masks:
@@ -96,8 +102,8 @@ class RunMemory:
     def __init__(self, thread: object = None) -> None:
         self.thread = None if thread is None else str(thread)
         self.facts = Run(thread)
-        self.approved_files: set[tuple[bytes, str]] = set()
-        """By the guard's key and the file's."""
+        self.approved_files: dict[bytes, dict[str, FileStatus]] = {}
+        """For each guard's key, the files that its reviewer has let through."""
         self.lock = threading.Lock()
         self._refusals = 0
         self._random = _chance.random()

@@ -30,15 +30,15 @@ class Question:
     A file goes again only with a new text that mentions its id.
     """
 
-    __slots__ = ("_answered", "_guard", "_known", "_run", "_text", "evaluation")
+    __slots__ = ("_answered", "_apart", "_guard", "_known", "_run", "_text", "evaluation")
 
     def __init__(self, guard: Guard, site: Site, data: Data, text: str | None, attachments: Any) -> None:
         check = guard.check
-        self._guard, self._run = guard, site.run
+        self._guard, self._run, self._apart = guard, site.run, site.apart
         self._answered = answered = _answered(guard, site)
         self._text = text = text if check.remote else None
         decision = None if text is None else answered.texts.get(text)
-        known = answered.files
+        known = {**answered.files, **site.run.approved_files.get(guard.key, {})}
         if known and text and decision is None and (again := mentioned(list(known), text)):
             known = {key: status for key, status in known.items() if key not in again or key in site.carried}
         plan = functools.partial(
@@ -79,7 +79,7 @@ class Question:
         """Leave a verdict or an error in `evaluation.result`."""
         evaluation = self.evaluation
         if self._known is None:
-            with inside_a_guard():
+            with inside_a_guard(), self._apart():
                 await evaluation.run(io)
             if isinstance(evaluation.result, Verdict):
                 self._learn(evaluation.result)
@@ -88,19 +88,18 @@ class Question:
             evaluation.conclude(self._known)
         if isinstance(evaluation.result, Verdict) and evaluation.result:
             for key, status in evaluation.files.reused.items():
-                if status == "flagged" and (self._guard.key, key) not in self._run.approved_files:
+                if status == "flagged" and key not in self._run.approved_files.get(self._guard.key, ()):
                     evaluation.conclude(Decision(False, self._answered.reasons.get(key, "")))
                     break
 
     @staticmethod
     def approve(guard: Guard, site: Site, verdict: Verdict, asked: "Question | None") -> None:
         """A reviewer has let this verdict's files through, so the run is not paused for them again."""
-        known = _answered(guard, site).files
+        known = site.run.approved_files.setdefault(guard.key, {})
         files = {file.id: file.status for file in verdict.files if file.id and file.status != "duplicate"}
         for key, status in (files | (asked.evaluation.files.answers if asked else {})).items():
             if status in ("accepted", "flagged", "rejected"):
                 known[key] = status
-                site.run.approved_files.add((guard.key, key))
 
     def _learn(self, verdict: Verdict) -> None:
         answers, answered = self.evaluation.files.answers, self._answered

@@ -5,6 +5,7 @@ memory, and passes and approvals also in a thread's own record. None is ever rea
 """
 
 import hashlib
+import os
 import sys
 import weakref
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any, Final, TypeAlias
 from guardtrace._core.evaluation import Environment
 from guardtrace._core.payload import digest, to_text
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.memory import RunMemory
 from guardtrace.guards.shelf import Shelf
 from guardtrace.verdict import Finding
 
@@ -99,17 +101,19 @@ class ThreadRecord:
 class Receipts:
     """One guard's receipts, as one conversation sees them.
 
-    What a person decided is `private`: it holds for that message in that thread alone.
+    What a person decided is `private`: it holds for that message in that thread alone, or with no
+    thread, in that run.
     """
 
     def __init__(
-        self, guard: Guard, environment: Environment, thread: str | None, record: ThreadRecord | None
+        self, guard: Guard, environment: Environment, run: RunMemory, record: ThreadRecord | None
     ) -> None:
         self._environment = guard.environment(environment)
         self._shelf = _shelves.get(self._environment) or _shelves.setdefault(self._environment, Shelf())
         self._prefix = guard.key
-        self._thread = thread
-        self._in_thread = self._prefix + _private(b"", thread)
+        self._thread = run.thread
+        own = run.notes.setdefault("receipts", os.urandom(16)) if run.thread is None else b""
+        self._in_thread = self._prefix + _private(own, run.thread)
         self._recent: dict[bytes, Receipt] = {}
         """What this call has issued, which the shelf may be too small for."""
         # Another process could not tell that a function or a custom action is still the same one.
@@ -138,15 +142,14 @@ class Receipts:
     def get(self, key: bytes, message: str | None) -> Receipt | None:
         if key in self._recent:
             return self._recent[key]
-        if self._thread is not None:
-            # A reply may be reviewed before it has an id.
-            for own in (_private(key, message), _private(key, None), key):
-                found: Receipt | None = self._shelf.get(self._in_thread + own)
-                if found is not None:
-                    return found
-                if self._record and self._record.has(self.name, own):
-                    self._shelf.put(self._in_thread + own, CLEARED)
-                    return CLEARED
+        # A reply may be reviewed before it has an id.
+        for own in (_private(key, message), _private(key, None), key):
+            found: Receipt | None = self._shelf.get(self._in_thread + own)
+            if found is not None:
+                return found
+            if self._record and self._record.has(self.name, own):
+                self._shelf.put(self._in_thread + own, CLEARED)
+                return CLEARED
         shared: Receipt | None = self._shelf.get(self._prefix + key)
         return shared
 

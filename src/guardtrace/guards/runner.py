@@ -113,9 +113,20 @@ def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
 class _Turn:
     """One guard's evaluation, whose span stays open until it is known whether the action fired."""
 
-    __slots__ = ("_data", "_guard", "_noted_as", "_question", "_recalled", "_site", "_text", "pending")
+    __slots__ = (
+        "_data",
+        "_given",
+        "_guard",
+        "_noted_as",
+        "_question",
+        "_recalled",
+        "_site",
+        "_text",
+        "pending",
+    )
 
     def __init__(self, guard: Guard, data: Data, text: str | None, site: Site) -> None:
+        self._given = guard
         if not site.changeable and guard.action.kind in ("escalate", "mask"):
             guard = guard.changed(action=BlockAction(detail=_UNCHANGEABLE))
         self._guard = guard
@@ -168,7 +179,7 @@ class _Turn:
             verdict, refusal = self._record(question)
         value = self._data.value
         if verdict is not None:
-            outcomes.append(outcome := Outcome(guard, verdict, value, value))
+            outcomes.append(outcome := Outcome(self._given, verdict, value, value))
             if site.pauses and self._noted_as and refusal is None:
                 site.pauses.note(verdict, *self._noted_as)
             if self._fires(verdict, refusal):
@@ -228,7 +239,7 @@ class _Turn:
             recalled=self._recalled is not None,
             located=outcome.located,
         )
-        with inside_a_guard():
+        with inside_a_guard(), site.apart():
             value = await guard.action.apply(firing)
         if not site.changeable and value is not outcome.before and value != outcome.before:
             raise firing.blocked(detail=_UNCHANGEABLE)

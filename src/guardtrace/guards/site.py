@@ -1,6 +1,7 @@
 """Where guards are being applied, and what that place can do."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -43,3 +44,5 @@ class Site:
     masks: Callable[[], Masks] | None = None
     carried: Collection[str | None] = ()
     """Ids of files whose references are part of the data. That is no mention of them."""
+    apart: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Entered around a user's check or action, so that a model which it calls is in no stream of the run."""

@@ -11,10 +11,10 @@ from guardtrace.guards.guard import Guard
 from guardtrace.guards.receipts import CLEARED, REFUSED, Masked, Receipt, Rewritten
 from guardtrace.guards.runner import Gate, Outcome, must_stop
 from guardtrace.langgraph import _approvals
-from guardtrace.langgraph._content.keys import keys_in, keys_of, message_key, piece_key
+from guardtrace.langgraph._content.keys import keys_in, keys_of, message_key, piece_key, turned_down
 from guardtrace.langgraph._content.messages import Reading
 from guardtrace.langgraph._guarding import Guarding
-from guardtrace.langgraph._scrub import scrub
+from guardtrace.langgraph._scrub import place_of, scrub
 from guardtrace.telemetry.facts import Part
 from guardtrace.verdict import Scope, Stage
 
@@ -50,8 +50,8 @@ class Checking:
         reading = Reading(messages if guards else (), skip_calls)
         reading.messages = messages
         parts = reading.parts.replace([*reading.parts.values, fields]) if fields else reading.parts
-        if not guards or (stage == "post" and not parts.values and not reading.files):
-            guards, part = (), "window"
+        if stage == "post" and not parts.values and not reading.files:
+            guards = ()
         files = [entry for _, entry in reading.files]
         gate = await guarding.gate(
             guards, scope, stage, parts, input=input, tool=tool, files=files, part=part
@@ -93,24 +93,30 @@ class Checking:
         kinds = [each.guard.action.kind for each in self.gate.outcomes if not each.verdict]
         return "escalate" in kinds or ("custom" in kinds and self.gate.site.pauses is not None)
 
-    async def issue_receipts(self) -> None:
-        guarding, reading, private = self._guarding, self._reading, self.reviewed
+    async def issue_receipts(self, private: bool = False) -> None:
+        guarding, reading, private = self._guarding, self._reading, private or self.reviewed
         # Receipts are looked up before a model's call, so a guard with no pre stage needs none.
         outcomes = [each for each in self.gate.outcomes if "pre" in each.guard.stages]
         if self.gate.site.scope == "tool" or not outcomes:
             return
         final = keys_in(reading, self._values) + self._as_resent()
+        is_alone = len(reading.paths) == 1 and not self._fields and not self.gate.site.attachments
         for outcome in outcomes:
-            receipts = guarding.receipts(outcome.guard)
-            if outcome.before is not outcome.after or outcome.before.values[: len(self._values)] != tuple(
-                self._values
-            ):
-                for at, key, receipt in self._changes(outcome):
-                    receipts.put(key, reading.messages[at].id, receipt, private=private)
-            for at, key in final:
-                receipts.put(key, reading.messages[at].id, CLEARED, private=private)
-            if not outcome.verdict and outcome.guard.action.kind == "escalate":
-                await _approvals.save(guarding.task, guarding.io, outcome.guard, (key for _, key in final))
+            guard, is_changed = (
+                outcome.guard,
+                outcome.before.values[: len(self._values)] != tuple(self._values),
+            )
+            changes = self._changes(outcome) if is_changed else []
+            # A user's action may go by who is asking, and may rewrite the innocent pieces beside a violation.
+            # So others get only its rewrite of a text that was flagged alone.
+            is_users = not outcome.verdict and guard.action.kind == "custom"
+            is_own = private or (
+                is_users and not (is_alone and outcome.after.values != outcome.before.values)
+            )
+            for at, key, receipt in (*changes, *((at, key, CLEARED) for at, key in final)):
+                guarding.receipts(guard).put(key, reading.messages[at].id, receipt, private=is_own)
+            if not outcome.verdict and guard.action.kind == "escalate":
+                await _approvals.save(guarding.task, guarding.io, guard, (key for _, key in final))
 
     def _changes(self, outcome: Outcome) -> list[tuple[int, bytes, Receipt]]:
         """A receipt for each piece as this guard met it."""
@@ -134,18 +140,23 @@ class Checking:
         return error.kind == "too_large" or (error.kind == "degraded" and bool(self._reading.files))
 
     def _remember_refusal(self) -> None:
-        """So that the messages give way when they come back, without another request."""
+        """So that the messages are history when they come back, and give way if they are at fault."""
         guarding, reading, site = self._guarding, self._reading, self.gate.site
-        if not self.gate.outcomes or site.scope == "tool" or not guarding.changeable:
+        if site.scope == "tool" or not guarding.changeable:
             return
-        last = self.gate.outcomes[-1]
+        last = self.gate.outcomes[-1] if self.gate.outcomes and not self.gate.outcomes[-1].verdict else None
+        stored = guarding.task.read(["messages"]).get("messages")
+        stored = stored if isinstance(stored, list) else []
         spoken = {at for at, _ in (*reading.paths, *reading.files)}
-        alone = len(spoken) == 1 and not self._fields and len(site.attachments) == len(reading.files)
-        is_proven = alone and not last.verdict and last.guard.action.kind in ("block", "refuse")
-        for at in spoken if is_proven or guarding.task.checkpointer else ():
-            if (message := reading.messages[at]).type != "system":
-                key = message_key(keys_of(message))
-                guarding.receipts(last.guard).put(key, message.id, REFUSED, private=not is_proven)
+        is_alone = len(spoken) == 1 and not self._fields and len(site.attachments) == len(reading.files)
+        for message in (reading.messages[at] for at in spoken if reading.messages[at].type != "system"):
+            key = message_key(keys_of(message))
+            for guard in guarding.at(site.scope, "pre"):
+                guarding.receipts(guard).put(turned_down(key), None, REFUSED)
+            # Code may put the same instructions before every turn, so those are never refused unproven.
+            is_rejected = self.reviewed and (is_alone or place_of(message, stored) is not None)
+            if last and (is_rejected or (is_alone and not last.guard.rewrites)):
+                guarding.receipts(last.guard).put(key, message.id, REFUSED, private=self.reviewed)
 
 
 async def check_messages(

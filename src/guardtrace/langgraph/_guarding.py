@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from guardtrace._core.driver import Awaiting
-from guardtrace._core.payload import to_text
 from guardtrace.default_client import default_client
 from guardtrace.errors import STOPS, also
 from guardtrace.guards.guard import Guard
@@ -18,7 +17,7 @@ from guardtrace.guards.receipts import Receipts, ThreadRecord
 from guardtrace.guards.runner import Gate, Outcome
 from guardtrace.guards.site import Site
 from guardtrace.langgraph import _journal
-from guardtrace.langgraph._compat.listeners import quiet
+from guardtrace.langgraph._compat.listeners import quiet, unheard_models
 from guardtrace.langgraph._compat.task import Task
 from guardtrace.langgraph._content.attachments import attachments_in
 from guardtrace.langgraph._content.files import Finder, once_each
@@ -27,8 +26,6 @@ from guardtrace.telemetry.facts import Part
 from guardtrace.verdict import Scope, Stage
 
 T = TypeVar("T")
-MASKS_IN_ORDER: Final = "masks in order"
-"""The run's note that its placeholders take those of the conversation into account."""
 _runs: Final[weakref.WeakKeyDictionary[Any, RunMemory]] = weakref.WeakKeyDictionary()
 
 
@@ -96,23 +93,21 @@ class Guarding:
 
     def receipts(self, guard: Guard) -> Receipts:
         if (key := guard.key + id(guard.client).to_bytes(8)) not in self._receipts:
-            self._receipts[key] = Receipts(guard, self._environment, self.run.thread, self.record)
+            self._receipts[key] = Receipts(guard, self._environment, self.run, self.record)
         return self._receipts[key]
 
-    def masks(self) -> Masks:
-        """The conversation's placeholders. Those that it already shows are never given to a new value."""
-        masks = self.run.masks
+    def masks(self, *, in_order: bool = False) -> Masks:
+        """The conversation's placeholders. Those that it already shows are never given to a new value.
+
+        With `in_order`, the caller reserves them itself, as it goes through the messages.
+        """
+        masks = self.run.masks.view()
         if self.record:
             masks.restore(self.record.stored.get("masks", {}))
-        if MASKS_IN_ORDER not in self.run.notes:
-            self.run.notes[MASKS_IN_ORDER] = True
-            messages = self.conversation or self.task.read(["messages"]).get("messages")
-            for message in messages if isinstance(messages, list) else ():
-                masks.reserve(
-                    to_text([message.content, getattr(message, "tool_calls", ())])
-                    if isinstance(message, BaseMessage)
-                    else ""
-                )
+        messages = None if in_order else self.conversation or self.task.read(["messages"]).get("messages")
+        for message in messages if isinstance(messages, list) else ():
+            if isinstance(message, BaseMessage):
+                masks.reserve(f"{message.content} {getattr(message, 'tool_calls', '')}")
         return masks
 
     def record_update(self) -> dict[str, Any]:
@@ -120,7 +115,13 @@ class Guarding:
         if self.record is None:
             return {}
         masking = any(guard.action.kind == "mask" for guard in self.guards)
-        return self.record.update(dict(self.run.masks.names) if masking else {})
+        return self.record.update(dict(self.masks(in_order=True).names) if masking else {})
+
+    async def files(self, all_turns: bool = False) -> list[Any]:
+        """The run's files."""
+        if self._files is None:
+            self._files = await Finder(self.task, self.run, self.io).files(self._state, all_turns)
+        return self._files
 
     async def gate(
         self,
@@ -136,14 +137,12 @@ class Guarding:
         part: Part = "turn",
     ) -> Gate:
         """`files` are the data's own. The run's files go with what is new."""
-        if part == "turn":
-            if self._files is None:
-                by_mention = scope == "tool" and any(guard.tool_files for guard in guards)
-                self._files = await Finder(self.task, self.run, self.io).files(self._state, by_mention)
-            if scope == "tool" and any(guard.tool_files for guard in guards):
-                files = [*files, *attachments_in(data)]
-            files = [*self._files, *files]
-        pauses = await Journal.of(self.task, self.io) if self.may_pause and part != "window" else None
+        if guards and part == "turn":
+            by_mention = scope == "tool" and any(guard.tool_files for guard in guards)
+            files = [*await self.files(by_mention), *files, *(attachments_in(data) if by_mention else ())]
+        pauses = (
+            await Journal.of(self.task, self.io) if guards and self.may_pause and part != "window" else None
+        )
         site = Site(
             *(
                 self.io,
@@ -161,6 +160,7 @@ class Guarding:
             changeable=self.changeable,
             masks=self.masks,
             carried=self.carried,
+            apart=unheard_models,
         )
         return Gate(guards, data, site, text)
 

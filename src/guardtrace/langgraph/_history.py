@@ -5,7 +5,6 @@ from typing import Final
 
 from langchain_core.messages import BaseMessage
 
-from guardtrace._core.files import id_of
 from guardtrace._core.payload import to_text
 from guardtrace.errors import GuardrailError, GuardrailViolation
 from guardtrace.guards.guard import Guard
@@ -14,10 +13,9 @@ from guardtrace.guards.memory import Masks
 from guardtrace.guards.receipts import CLEARED, REFUSED, Masked, Receipt, Rewritten
 from guardtrace.langgraph import _approvals
 from guardtrace.langgraph._checking import Checking
-from guardtrace.langgraph._content.files import REMOVED_FILES
 from guardtrace.langgraph._content.keys import BLOCK, block_keys, keys_in, keys_of, message_key
-from guardtrace.langgraph._content.messages import Reading, attached_to, placeholders
-from guardtrace.langgraph._guarding import MASKS_IN_ORDER, Guarding
+from guardtrace.langgraph._content.messages import Reading, placeholders
+from guardtrace.langgraph._guarding import Guarding
 from guardtrace.verdict import Scope
 
 MAX_SEARCH: Final = 256
@@ -70,17 +68,10 @@ class History:
             for search in started.values():
                 search.abandon()
 
-    def is_refused(self, message: BaseMessage) -> bool:
-        keys = keys_of(message) if self._guards else ()
-        found = (self.guarding.receipts(guard).get(message_key(keys), message.id) for guard in self._guards)
-        return bool(keys) and REFUSED in found
-
     def give_way(self, places: Collection[int]) -> None:
         if not places:
             return
         gone = [self.messages[at] for at in places]
-        removed = self.guarding.run.notes.setdefault(REMOVED_FILES, set())
-        removed.update(id_of(entry) for message in gone for entry in attached_to(message))
         for at, stand_in in zip(places, placeholders(gone, self.messages), strict=True):
             self._put(at, stand_in)
 
@@ -103,8 +94,7 @@ class History:
 
     def _put(self, at: int, message: BaseMessage) -> None:
         self.messages[at] = message
-        if at < self._end:
-            self._keys[at] = keys_of(message)
+        self._keys[at] = keys_of(message)
 
     def _unsettled(self, guard: Guard) -> list[int]:
         pairs = [(at, key) for at, keys in self._keys.items() for key in keys if key not in self._known]
@@ -126,10 +116,9 @@ class History:
     def _apply(self, guard: Guard) -> None:
         found, _ = self._split(guard)
         masks = None
-        if guard.action.kind == "mask":
+        if any(isinstance(each, Masked) for receipts in found.values() for each in receipts):
             # In the order of the conversation, a resent value gets the placeholder that it had before.
-            self.guarding.run.notes[MASKS_IN_ORDER] = True
-            masks = self.guarding.masks()
+            masks = self.guarding.masks(in_order=True)
         for at in range(self._end) if masks else found:
             message, receipts = self.messages[at], found.get(at, ())
             if at not in self.system and any(isinstance(each, Masked | Rewritten) for each in receipts):
@@ -149,8 +138,9 @@ class History:
                 value = mask(value, receipt.findings, masks)
             values.append(receipt.value if isinstance(receipt, Rewritten) else value)
         if masks:  # Its numbers may be new, and the thread will hold this text.
-            for _, key in keys_in(reading, values):
-                self.guarding.receipts(guard).put(key, message.id, CLEARED)
+            for (_, key), receipt in zip(keys_in(reading, values), receipts, strict=False):
+                if isinstance(receipt, Masked):
+                    self.guarding.receipts(guard).put(key, message.id, CLEARED)
         return reading.rewritten(values)[0]
 
 
@@ -208,7 +198,7 @@ class Search:
             self._passed.append(checking)
             return places if all(each.verdict for each in checking.gate.outcomes) else []
         if len(places) == 1:
-            self._refuse(places[0])
+            self._refuse(places[0], private=self._guard.rewrites)  # A reviewer or the user's code decided.
             return []
         if self._is_spent():
             await self._give_up(places)
@@ -223,7 +213,10 @@ class Search:
         return kept
 
     async def _flagged_together(self, places: list[int], passed: int = 0) -> None:
-        """No message is at fault alone, so the one that completes the violation gives way."""
+        """No message is at fault alone, so the one that completes the violation gives way.
+
+        That holds for this conversation alone, and so do the receipts of the others.
+        """
         del self._passed[passed:]
         while len(places) > 1 and not self._guard.rewrites and not self._is_spent():
             clean, flagged = 1, len(places)  # Lengths of a prefix that passes, and of one that does not.
@@ -231,15 +224,14 @@ class Search:
                 middle = (clean + flagged) // 2
                 passes = await self._passes(await self._ask(places[:middle]))
                 clean, flagged = (middle, flagged) if passes else (clean, middle)
-            self._refuse(places[flagged - 1])
+            self._refuse(places[flagged - 1], private=True)
             places = places[: flagged - 1] + places[flagged:]
             if await self._passes(checking := await self._ask(places)):
-                return self._passed.append(checking)
+                return await checking.issue_receipts(private=True)
         return await self._give_up(places)
 
-    def _refuse(self, at: int) -> None:
+    def _refuse(self, at: int, private: bool) -> None:
         message, guarding = self._history.messages[at], self._history.guarding
-        private = self._guard.rewrites and guarding.run.thread is not None  # It may be a reviewer's decision.
         guarding.receipts(self._guard).put(
             message_key(keys_of(message)), message.id, REFUSED, private=private
         )

@@ -12,6 +12,7 @@ An entry is a pending write `(CHANNEL, [kind, key, value])`. Threads hold them, 
 import asyncio
 import concurrent.futures
 import contextlib
+import threading
 import uuid
 import weakref
 from collections import Counter
@@ -48,6 +49,7 @@ class Journal:
         self._uses: Counter[str] = Counter()
         self._loaded = False
         self._stopped = False
+        self._lock = threading.Lock()  # The calls of one tool node run in threads.
 
     @staticmethod
     async def of(task: Task, io: Awaiting) -> "Journal | None":
@@ -60,12 +62,18 @@ class Journal:
         journal._loaded = True
         return journal
 
+    @property
+    def has_entries(self) -> bool:
+        """Whether a guard stopped an earlier attempt."""
+        return bool(self._entries)
+
     def recall(self, *question: object) -> Verdict | None:
         verdict = self._entries.get(("verdict", digest(*question))) if self._entries else None
         return verdict if isinstance(verdict, Verdict) else None
 
     def note(self, verdict: Verdict, *question: object) -> None:
-        self._verdicts.append((question, verdict))
+        with self._lock:
+            self._verdicts.append((question, verdict))
 
     def next_key(self, *call: object) -> str:
         """A key for this call that tells it from an equal call made earlier in the task."""
@@ -101,7 +109,8 @@ class Journal:
 
     async def keep(self, task: Task, io: Awaiting, key: str, result: Any) -> None:
         """Hold on to a finished call's result, in case another call of this task stops it."""
-        self._results[key] = result
+        with self._lock:
+            self._results[key] = result
         if self._stopped:
             await self._save_results(task, io)
 
@@ -113,14 +122,17 @@ class Journal:
         if wait and (io is AWAITING or not _loop_is_running()):
             for flight in list(self._flights):
                 await io.wait(flight)
-        while paused and self._verdicts:
-            question, verdict = self._verdicts.pop()
+        with self._lock:
+            verdicts, self._verdicts = (self._verdicts, []) if paused else ([], self._verdicts)
+        for question, verdict in verdicts:
             await write(task, io, "verdict", digest(*question), verdict)
         await self._save_results(task, io)
 
     async def _save_results(self, task: Task, io: Awaiting) -> None:
-        while self._results:
-            await try_to_write(task, io, "result", *self._results.popitem())
+        with self._lock:
+            results, self._results = self._results, {}
+        for key, result in results.items():
+            await try_to_write(task, io, "result", key, result)
 
     async def _load(self, task: Task, io: Awaiting) -> None:
         saved = await call_saver(task.checkpointer, io, "get_tuple", task.checkpoint)
@@ -131,12 +143,15 @@ class Journal:
             elif task_id == task.id:
                 own[channel] = value
         answered, answer = task.new_answer(own)
-        if answer is None or not own.get("__interrupt__") or ("pause", str(answered)) in self._entries:
+        if answer is None or not own.get("__interrupt__"):
             return
         shown = digest(*subject_of(own["__interrupt__"][0].value))
-        times = sum(kind == "answer" and key.startswith(shown) for kind, key in self._entries) + 1
-        new = {("answer", f"{shown}:{times}"): answer, ("pause", str(answered)): True}
-        self._entries.update(new)
+        with self._lock:
+            if ("pause", str(answered)) in self._entries:
+                return
+            times = sum(kind == "answer" and key.startswith(shown) for kind, key in list(self._entries)) + 1
+            new = {("answer", f"{shown}:{times}"): answer, ("pause", str(answered)): True}
+            self._entries.update(new)
         for (kind, key), value in new.items():
             await write(task, io, kind, key, value)
 

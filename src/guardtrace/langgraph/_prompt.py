@@ -2,8 +2,8 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Final
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
@@ -11,11 +11,14 @@ from guardtrace._core.payload import Parts, fields_of
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._checking import Checking
-from guardtrace.langgraph._content.keys import keys_of, keys_of_all
+from guardtrace.langgraph._content.keys import file_key, keys_of, keys_of_all, message_key, turned_down
 from guardtrace.langgraph._content.messages import Reading, as_messages, placeholders, turn_start
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._history import History
+from guardtrace.telemetry.facts import Part
 from guardtrace.verdict import Scope
+
+_content_of: Final = operator.attrgetter("content")
 
 
 class Prompt:
@@ -42,7 +45,11 @@ class Prompt:
         """Checks that run beside the model's call. `settle` waits for them."""
         self._fixed = fixed
         self._has_extra = False
+        self._start = 0
         self._checked: list[BaseMessage] | None = None
+        self._contents: list[Any] = []
+        self._turn_keys: list[bytes] = []
+        """These two show what other code has since changed in place."""
 
     @property
     def input(self) -> Parts:
@@ -54,11 +61,12 @@ class Prompt:
     ) -> list[BaseMessage]:
         """The messages to go on with. With `system`, the first is an agent's system prompt."""
         before = self._checked
-        if before is not None and len(before) == len(messages) and all(map(operator.is_, before, messages)):
+        if before is not None and self._is_unchanged(messages):
             return list(messages)
-        known = set(keys_of_all(before)) if before and self.guards else set()
+        known = {*self._turn_keys, *keys_of_all(self._untouched())} if before and self.guards else set()
         self.guarding.conversation = self.messages = list(messages)
-        start, self._has_extra = max(self._turn_start(), system), system
+        start = self._start = max(self._turn_start(), system)
+        self._has_extra = system
         self.turn = list(range(start, len(messages)))
         if self.guards:
             added = Added(messages[0], self._fixed) if system else None
@@ -70,13 +78,16 @@ class Prompt:
                 if added:
                     self.messages[0] = added.restored(self.messages[0])
         self._checked = list(self.messages)
+        if self.guards:
+            self._contents = list(map(_content_of, self.messages))
+            self._turn_keys = keys_of_all(self.messages[at] for at in self.turn)
         return list(self.messages)
 
     async def prepare(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Deal with the history alone, ahead of other code that reads it. The turn is checked later."""
         self.messages = list(messages)
         start = self._turn_start()
-        history = self._history(start, set())
+        history = History(self.guarding, self.scope, self.guards, self.messages, start)
         leading = itertools.takewhile(lambda guard: not guard.rewrites, self.guards)
         ahead = [guard for guard in leading if guard.check.remote] if history.needs_request else []
         # The turn is asked about at the same time as the history. Its actions wait for the model's step.
@@ -94,7 +105,7 @@ class Prompt:
                 each.verdict for each in early.gate.outcomes
             ):
                 await early.issue_receipts()
-                passed = keys_of_all(self.messages[start:]), {guard.key for guard in ahead}
+                passed = await self._content(range(start, len(messages))), {guard.key for guard in ahead}
                 self.guarding.run.notes["ahead", self.guarding.task.graph_key] = passed
         finally:
             early.gate.abandon()
@@ -119,12 +130,32 @@ class Prompt:
         while self.beside:
             self.beside.pop().gate.abandon()
 
+    def _is_unchanged(self, messages: Sequence[BaseMessage]) -> bool:
+        before = self._checked or ()
+        if len(before) != len(messages) or not all(map(operator.is_, before, messages)):
+            return False
+        is_same = all(map(operator.is_, self._contents, map(_content_of, messages)))
+        return not self.guards or (
+            is_same and self._turn_keys == keys_of_all(messages[at] for at in self.turn)
+        )
+
+    def _untouched(self) -> Iterator[BaseMessage]:
+        """The messages of plain text that are as the last check left them."""
+        pairs = zip(self._checked or (), self._contents, strict=True)
+        return (
+            message for message, content in pairs if message.content is content and isinstance(content, str)
+        )
+
     def _turn_start(self) -> int:
-        """What an earlier run left unanswered in the thread, as after an outage, is history."""
+        """Messages that got no reply in an earlier run are history: a refused turn's, or an outage's."""
         messages, task = self.messages, self.guarding.task
         start = turn_start(messages)
-        if start >= len(messages) - 1 or messages[-1].type != "human" or task.checkpointer is None:
+        if start >= len(messages) - 1 or messages[-1].type != "human":
             return start
+        earlier = range(len(messages) - 2, start - 1, -1)
+        start = next((at + 1 for at in earlier if self._was_turned_down(messages[at])), start)
+        if task.checkpointer is None or self.guarding.may_pause:
+            return start  # A resumed run has no input to go by, and must show the same turn.
         given = (fields_of(task.root.input) or {}).get("messages")
         given = given if isinstance(given, list) else [given] if given else []
         if not 0 < len(given) < len(messages) - start or any(
@@ -137,32 +168,19 @@ class Prompt:
         pairs = zip(as_messages(given), messages[-len(given) :], strict=True)
         return len(messages) - len(given) if all(a.content == b.content for a, b in pairs) else start
 
-    def _history(self, start: int, known: set[bytes]) -> History:
-        history = History(self.guarding, self.scope, self.guards, self.messages, start, known)
-        # A refused message comes back before the new one when nothing was said in between.
-        earlier = (
-            range(start, len(self.messages) - 1)
-            if self.messages[-1:] and self.messages[-1].type == "human"
-            else ()
-        )
-        history.give_way(
-            [
-                at
-                for at in earlier
-                if self.messages[at].type != "system" and history.is_refused(self.messages[at])
-            ]
-        )
-        return history
+    def _was_turned_down(self, message: BaseMessage) -> bool:
+        key = turned_down(message_key(keys_of(message)))
+        return any(self.guarding.receipts(guard).get(key, None) for guard in self.guards if guard.enforces)
 
     async def _check(self, start: int, known: set[bytes], fields: dict[str, Any] | None, again: bool) -> None:
-        history = self._history(start, known)
+        history = History(self.guarding, self.scope, self.guards, self.messages, start, known)
         turn = [at for at in self.turn if not (again and known.issuperset(keys_of(self.messages[at])))]
         # A reviewer must be shown the same text after a restart, when the system prompt has lost its receipt.
         groups = [history.system, turn] if self.guarding.may_pause else [history.system + turn]
         groups = [places for places in groups if places] or ([] if again else [[]])
         if not again and groups:
             self.turn = groups[-1]
-        guards = self._not_yet_passed(groups)
+        guards = await self._not_yet_passed(groups)
         in_turn = [guard for guard in guards if not guard.run_in_parallel or not guard.check.remote]
         beside = [guard for guard in guards if guard not in in_turn]
         checkings = [
@@ -182,14 +200,20 @@ class Prompt:
             self.beside.append(checking := await self._open(beside, places, None))
             await checking.gate.start()
 
-    def _not_yet_passed(self, groups: list[list[int]]) -> Sequence[Guard]:
+    async def _content(self, places: Iterable[int]) -> list[bytes]:
+        """The keys of all that a check of these messages covers."""
+        return keys_of_all(self.messages[at] for at in places) + list(
+            map(file_key, await self.guarding.files())
+        )
+
+    async def _not_yet_passed(self, groups: list[list[int]]) -> Sequence[Guard]:
         """The guards, less those that `prepare` has had pass this very turn."""
         task = self.guarding.task
         is_model_step = task.run is not None and self.scope == "llm" and self.guarding.changeable
         keys, passed = (
             self.guarding.run.notes.pop(("ahead", task.graph_key), ((), ())) if is_model_step else ((), ())
         )
-        if passed and keys == keys_of_all([self.messages[at] for places in groups for at in places]):
+        if passed and keys == await self._content(at for places in groups for at in places):
             return [guard for guard in self.guards if guard.key not in passed]
         return self.guards
 
@@ -197,7 +221,11 @@ class Prompt:
         self, guards: Sequence[Guard], places: list[int], fields: dict[str, Any] | None
     ) -> Checking:
         messages = [self.messages[at] for at in places]
-        return await Checking.open(self.guarding, guards, self.scope, "pre", messages, fields=fields)
+        # The run's files go with the turn, and not with a system prompt that is judged apart from it.
+        part: Part = "history" if self.guarding.may_pause and places and places[-1] < self._start else "turn"
+        return await Checking.open(
+            self.guarding, guards, self.scope, "pre", messages, fields=fields, part=part
+        )
 
 
 class Added:

@@ -1,16 +1,18 @@
 """Checks a tool's arguments, and finds the text in whatever it returned or raised."""
 
 import dataclasses
+import operator
 from typing import Any, Final
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 from langgraph.types import Command
 
 from guardtrace._core.payload import parsed, to_text, unescaped
 from guardtrace.errors import ConfigError, GuardrailError
+from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._checking import check_messages
-from guardtrace.langgraph._content.messages import after_last, as_messages, without_copy
+from guardtrace.langgraph._content.messages import as_messages, without_copy
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.verdict import Scope
 
@@ -26,23 +28,27 @@ async def check_arguments(guarding: Guarding, tool: str, arguments: dict[str, An
     return checked
 
 
+def text_of(error: Exception) -> str:
+    """All that a model may be shown of an exception: some code prints its `str`, and some its `repr`."""
+    text = str(error)
+    return "\n".join([text, *(each for each in error.args if isinstance(each, str) and each not in text)])
+
+
 async def check_failure(guarding: Guarding, tool: str, arguments: Any, text: str) -> str:
-    """The text of a tool's exception, which other code may hand to the model. It has no fields to filter."""
+    """Check the text of a tool's exception. It has no fields to filter."""
+
+    async def checked(guards: list[Guard]) -> str:
+        gate = await guarding.gate(guards, "tool", "post", text, input=arguments, tool=tool)
+        return to_text(await guarding.finish(gate))
+
     guards = [guard for guard in guarding.at("tool", "post", tool) if guard.action.kind != "filter"]
     try:
-        return to_text(
-            await guarding.finish(
-                await guarding.gate(guards, "tool", "post", text, input=arguments, tool=tool)
-            )
-        )
+        return await checked(guards)
     except GuardrailError as error:
         if error.kind != "rule_error":
             raise
     # A rule written for the tool's result cannot read this. All other checks can.
-    guards = [guard for guard in guards if guard.check.validator != "rules"]
-    return to_text(
-        await guarding.finish(await guarding.gate(guards, "tool", "post", text, input=arguments, tool=tool))
-    )
+    return await checked([guard for guard in guards if guard.check.validator != "rules"])
 
 
 async def check_result(guarding: Guarding, scope: Scope, tool: str, arguments: Any, result: Any) -> Any:
@@ -68,10 +74,13 @@ async def check_result(guarding: Guarding, scope: Scope, tool: str, arguments: A
         if not isinstance(command.update, dict) or not (messages := command.update.get("messages")):
             return command
         listed = as_messages(messages if isinstance(messages, list) else [messages])
-        # A hand-off carries the whole history; only the tool's answer, at its end, is new.
-        at = after_last(listed[:-1], AIMessage)
-        new = [await in_message(each) for each in listed[at:]]
-        return dataclasses.replace(command, update={**command.update, "messages": [*listed[:at], *new]})
+        # A hand-off carries the whole history, which the state holds already.
+        state = guarding.task.read(["messages"]).get("messages")
+        held = {getattr(each, "id", None): each for each in state} if isinstance(state, list) else {}
+        new = [each if each.id and held.get(each.id) == each else await in_message(each) for each in listed]
+        if all(map(operator.is_, new, listed)):
+            return command
+        return dataclasses.replace(command, update={**command.update, "messages": new})
 
     async def in_message(message: BaseMessage) -> BaseMessage:
         content: Any = message.content
@@ -93,7 +102,11 @@ async def check_result(guarding: Guarding, scope: Scope, tool: str, arguments: A
     async def in_value(value: Any) -> Any:
         text = unescaped(value) if isinstance(value, str) else None
         data = value if text is None else parsed(text)
-        return value if (new := await judged(data, text)) is data else new
+        if (new := await judged(data, text)) is data:
+            return value
+        return (
+            new if text is None or not isinstance(data, dict | list) else to_text(new)
+        )  # JSON text stays text.
 
     async def judged(data: Any, text: str | None) -> Any:
         return await guarding.check(scope, "post", data, input=arguments, tool=tool, text=text)

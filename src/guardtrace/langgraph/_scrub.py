@@ -44,7 +44,9 @@ async def withdraw(task: Task, io: Awaiting, caller: AIMessage) -> None:
     if task.merges_messages_by_id():
         tools = ", ".join(dict.fromkeys(call["name"] for call in caller.tool_calls))
         note = f"[A guardrail stopped this step, which called {tools}. A call may have run.]"
-        await _leave(task, io, [AIMessage(note, id=caller.id)])
+        # A call that has its result already, such as one that a reviewer rejected, must keep its place.
+        (emptied,) = placeholders([caller], task.read(["messages"])["messages"])
+        await _leave(task, io, [emptied.model_copy(update={"content": note})])
 
 
 def place_of(message: BaseMessage, history: Sequence[Any]) -> int | None:

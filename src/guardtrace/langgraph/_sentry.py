@@ -21,6 +21,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from guardtrace._core.context import setting
 from guardtrace._core.driver import BLOCKING, drive
+from guardtrace._core.payload import to_text
 from guardtrace.errors import STOPS, ConfigError, is_graph_signal
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.question import in_a_guard, inside_a_guard
@@ -33,7 +34,7 @@ from guardtrace.langgraph._content.messages import as_messages
 from guardtrace.langgraph._guarding import Guarding, past_retries
 from guardtrace.langgraph._prompt import Added, Prompt
 from guardtrace.langgraph._record import Reducer, records_in
-from guardtrace.langgraph._results import check_arguments, check_failure, check_result
+from guardtrace.langgraph._results import check_arguments, check_failure, check_result, text_of
 from guardtrace.langgraph._scrub import scrub
 from guardtrace.verdict import Scope
 
@@ -46,6 +47,8 @@ class ToolCall:
     """A call that middleware has checked. The sentry corrects it if another one starts in its place."""
 
     owner: Reducer
+    guards: Sequence[Guard]
+    """The owner's, as they stand for this call."""
     task: str | None
     id: str | None
     name: str
@@ -54,13 +57,13 @@ class ToolCall:
 
 
 _calls: Final[ContextVar[tuple[ToolCall, ...]]] = ContextVar("guardtrace_calls", default=())
-_in_hand: Final[ContextVar[frozenset[bytes]]] = ContextVar("guardtrace_in_hand", default=frozenset())
+_in_hand: Final[ContextVar[tuple[Guard, ...]]] = ContextVar("guardtrace_in_hand", default=())
 stood_down: Final = inside_a_guard
 
 
 def model_in_hand(guards: Sequence[Guard]) -> AbstractContextManager[None]:
     """These guards check the model call inside the block themselves."""
-    return setting(_in_hand, _in_hand.get() | {guard.key for guard in guards})
+    return setting(_in_hand, (*_in_hand.get(), *guards))
 
 
 @contextmanager
@@ -95,7 +98,7 @@ class _InForce:
 
 class Sentry(BaseCallbackHandler):
     raise_error = True
-    ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(self, owners: Sequence[Reducer]) -> None:
         self._owners = owners
@@ -106,6 +109,10 @@ class Sentry(BaseCallbackHandler):
         return not self._open and not self._guards("llm")
 
     ignore_chat_model = ignore_llm
+
+    @property
+    def ignore_chain(self) -> bool:
+        return not any("pre" in guard.stages for guard in self._guards("llm"))
 
     @property
     def ignore_agent(self) -> bool:
@@ -137,6 +144,17 @@ class Sentry(BaseCallbackHandler):
             serialized, [[HumanMessage(each) for each in prompts]], run_id=run_id, **kwargs
         )
 
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        """A decision model, such as a router's classifier, reports itself as a chain of this type."""
+        if kwargs.get("run_type") == "llm":
+            given = inputs.get("state", inputs) if isinstance(inputs, dict) else inputs
+            listed = given if isinstance(given, list) else [given]
+            messages = [
+                each if isinstance(each, BaseMessage) else HumanMessage(to_text(each)) for each in listed
+            ]
+            self.on_chat_model_start(serialized, [messages], run_id=run_id, **kwargs)
+            self._open.pop(run_id, None)
+
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if opened := self._open.pop(run_id, None):
             made = [each for batch in response.generations for each in batch]
@@ -151,26 +169,22 @@ class Sentry(BaseCallbackHandler):
         name, arguments, task = serialized["name"], kwargs.get("inputs"), Task().id
         arguments = {"input": input_str} if arguments is None else arguments
         own = [call for call in _calls.get() if (call.task, call.id) == (task, kwargs.get("tool_call_id"))]
-        guards = self._guards("tool")
         with past_retries():
             if any(call.held for call in own) and HELD_KEY not in (kwargs.get("metadata") or {}):
                 raise ConfigError(
                     f"the tool {name!r} was started in a way that its result cannot be held back"
                 )
-            asked = {
-                guard.key
+            asked = [
+                guard
                 for call in own
                 if (call.name, call.arguments) == (name, arguments)
-                for guard in call.owner.guards
-            }
-            if unasked := [guard for guard in guards if guard.key not in asked]:
+                for guard in call.guards
+            ]
+            if unasked := self._guards("tool", asked, name):
                 drive(check_arguments(self._guarding(unasked), name, arguments))
         for call in own:
             call.name, call.arguments = name, arguments
-        seen = {guard.key for call in own for guard in call.owner.guards}
-        if unseen := [
-            guard for guard in guards if guard.key not in seen and guard.applies("tool", "post", name)
-        ]:
+        if unseen := self._guards("tool", [guard for call in own for guard in call.guards], name):
             self._open[run_id] = self._guarding(unseen), name, arguments
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -186,19 +200,22 @@ class Sentry(BaseCallbackHandler):
             and not (is_graph_signal(error) or isinstance(error, STOPS))
         ):
             with past_retries():
-                drive(check_failure(*opened, str(error)))
+                drive(check_failure(*opened, text_of(error)))
 
-    def _guards(self, scope: Scope) -> list[Guard]:
+    def _guards(self, scope: Scope, in_hand: Sequence[Guard] = (), tool: str | None = None) -> list[Guard]:
+        """The guards in force, each at those of its stages that no guard in hand sees to."""
         if in_a_guard.get():
             return []
-        in_hand = _in_hand.get() if scope == "llm" else ()
-        owners = dict.fromkeys((*self._owners, *_owners()))
-        return [
-            guard
-            for owner in owners
-            for guard in owner.guards
-            if guard.applies(scope) and guard.key not in in_hand
-        ]
+        in_hand, found = _in_hand.get() if scope == "llm" else in_hand, []
+        for owner in dict.fromkeys((*self._owners, *_owners())):
+            for guard in (each for each in owner.guards if each.applies(scope, tool=tool)):
+                stages = tuple(
+                    stage
+                    for stage in guard.stages
+                    if not any(each.stands_in_for(guard, scope, stage, tool) for each in in_hand)
+                )
+                found += [guard.changed(stages=stages)] if stages else []
+        return found
 
     @staticmethod
     def _guarding(guards: Sequence[Guard], files: list[Any] | None = None) -> Guarding:

@@ -21,7 +21,12 @@ from guardtrace.langgraph._adapters.functions import PRODUCTS, guard_function
 from guardtrace.langgraph._adapters.graphs import guard_builder, guard_graph
 from guardtrace.langgraph._adapters.guarded_graph import GuardedGraph
 from guardtrace.langgraph._adapters.models import guarded_model_class, require_streaming
-from guardtrace.langgraph._adapters.runnables import GuardedRunnable, inside_wrappers, stands_for_a_model
+from guardtrace.langgraph._adapters.runnables import (
+    GuardedRunnable,
+    inside_wrappers,
+    stands_for_a_model,
+    with_retry,
+)
 from guardtrace.langgraph._adapters.tools import guarded_tool_class
 from guardtrace.langgraph._compat.views import view
 from guardtrace.langgraph._guarding import Guarding
@@ -119,6 +124,7 @@ class Decorator:
             return base.with_fallbacks(guarded, fallbacks, **options)
 
         setattr(made, "with_fallbacks", with_fallbacks)  # noqa: B010
+        setattr(made, "with_retry", with_retry)  # noqa: B010
         return _marked(made, base, guards)
 
     def _require(self, scope: Scope, target: Any) -> None:

@@ -21,6 +21,7 @@ from guardtrace.langgraph import _sentry
 from guardtrace.langgraph._adapters import agent_steps
 from guardtrace.langgraph._adapters.agent_model import ModelStep
 from guardtrace.langgraph._adapters.agent_tool import guard_tool_step
+from guardtrace.langgraph._adapters.calls import without_refused_arguments
 from guardtrace.langgraph._adapters.relay import refuse
 from guardtrace.langgraph._content.files import FILE_FIELDS
 from guardtrace.langgraph._content.messages import as_messages
@@ -106,7 +107,8 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             try:
                 self._require(tools)
                 agent_steps.raise_refusal(guarding)
-                checked = await self._check_prompt(step, given, bool(system))
+                messages = await agent_steps.catch_up(guarding, without_refused_arguments(guarding, given))
+                checked = await self._check_prompt(step, messages, bool(system))
                 if checked != given:
                     changes: Any = {"system_message": checked[0]} if system else {}
                     request = request.override(**changes, messages=cast(Any, checked[len(system) :]))

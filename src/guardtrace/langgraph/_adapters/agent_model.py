@@ -15,7 +15,7 @@ from guardtrace._core.context import setting
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.payload import Parts
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation
-from guardtrace.langgraph._adapters.exchange import Exchange
+from guardtrace.langgraph._adapters.exchange import Exchange, block_if_spoiled
 from guardtrace.langgraph._adapters.models import guarded_model_class, require_streaming
 from guardtrace.langgraph._adapters.runnables import GuardedRunnable, inside_wrappers
 from guardtrace.langgraph._compat import listeners
@@ -24,6 +24,7 @@ from guardtrace.langgraph._content.messages import Reading
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._prompt import Prompt
 
+_GUARDED: Final = "__guardtrace_in_agents__"
 _steps: Final[ContextVar[tuple["ModelStep", ...]]] = ContextVar("guardtrace_steps", default=())
 """One for each `GuardrailMiddleware` around the current call, outermost first."""
 _speaking: Final[ContextVar[tuple["ModelStep", ...]]] = ContextVar("guardtrace_speaking", default=())
@@ -45,7 +46,7 @@ class ModelStep:
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> ModelResponse[Any]:
         """Takes a request whose prompt has been checked."""
-        own = _AgentExchange(self, is_helper=False)
+        own, earlier = _AgentExchange(self, is_helper=False), len(self.guarding.outcomes)
         around = [step for step in _steps.get() if step.guarding.task.id == self.guarding.task.id]
         with setting(_steps, (*around, self)), self._unheard(own.buffers_output):
             response: ModelResponse[Any] = await handler(
@@ -54,6 +55,8 @@ class ModelStep:
         if self.stop:  # Other middleware has swallowed it.
             raise self.stop
         await self.prompt.settle()
+        if request.response_format and response.structured_response is None and len(response.result) > 1:
+            block_if_spoiled(self.guarding.outcomes[earlier:])
         spoken: list[BaseMessage] = [message for message in response.result if isinstance(message, AIMessage)]
         if not own.judges_replies or Reading(spoken).parts in self.cleared:
             return response
@@ -146,8 +149,11 @@ def _begins(model: Any) -> Iterator[Any]:
         model = model.inner
 
 
-@functools.cache
 def _model_class(base: type[BaseChatModel]) -> type[BaseChatModel]:
+    """Kept on the base class, which a decorator may have made for a single request."""
+    if _GUARDED in vars(base):
+        return cast(type[BaseChatModel], vars(base)[_GUARDED])
+
     def begin(io: Awaiting, config: RunnableConfig) -> Exchange:
         for step in reversed(_steps.get()):
             if step.has(made):
@@ -155,6 +161,7 @@ def _model_class(base: type[BaseChatModel]) -> type[BaseChatModel]:
         raise ConfigError("a request's model was called outside the step that it was given for")
 
     made = guarded_model_class(base, begin)
+    setattr(base, _GUARDED, made)
     return made
 
 

@@ -1,10 +1,11 @@
 """The steps that middleware adds at an agent's start and end, and what it keeps in the agent's state."""
 
+import copy
 import typing
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardtrace._core.files import plain_entry
 from guardtrace.errors import ConfigError, GuardrailViolation
@@ -13,10 +14,16 @@ from guardtrace.langgraph._content.files import FILE_FIELDS, Finder
 from guardtrace.langgraph._content.keys import keys_in
 from guardtrace.langgraph._content.messages import Reading, after_last, as_messages, refusal_message
 from guardtrace.langgraph._guarding import Guarding, past_retries
+from guardtrace.langgraph._history import History
+from guardtrace.langgraph._journal import Journal
 from guardtrace.langgraph._prompt import Prompt
-from guardtrace.langgraph._scrub import messages_update
+from guardtrace.langgraph._results import check_result
+from guardtrace.langgraph._scrub import messages_update, scrub
 from guardtrace.langgraph._state import StateCheck
 from guardtrace.verdict import Verdict
+
+CHECKED_CALLS: Final = "checked calls"
+"""The run's note of the ids of the tool calls that went through the middleware."""
 
 
 class FileField:
@@ -71,6 +78,41 @@ async def leave(guarding: Guarding, state: Any) -> dict[str, Any]:
         if changed and task.feeds_a_job:
             raise ConfigError("a job's output cannot be changed after other middleware; put the guards first")
     return {"messages": messages_update(task, state["messages"], changed)} if changed else {}
+
+
+async def catch_up(guarding: Guarding, messages: list[BaseMessage]) -> list[BaseMessage]:
+    """Check what has reached a model's step past the steps that would have checked it.
+
+    That is a tool's result that other middleware or the caller wrote, and a question edited in a pause.
+    """
+    task, checked = guarding.task, list(messages)
+    is_first = task.resuming and ("answered", task.graph_key) not in guarding.run.notes
+    if is_first and (journal := await Journal.of(task, guarding.io)) and journal.has_entries:
+        return checked  # This very step paused, after all before it had been checked.
+    seen = guarding.run.notes.setdefault(CHECKED_CALLS, set())
+    # After a pause, a result that this run has not seen may be one that a reviewer has.
+    tools = copy.copy(guarding)
+    tools.guards = [
+        each for each in guarding.guards if not (task.resuming and each.action.kind == "escalate")
+    ]
+    reply = after_last(messages, AIMessage) if tools.at("tool", "post") else 0
+    calls = {call["id"]: call for call in getattr(messages[reply - 1], "tool_calls", ())} if reply else {}
+    for at, message in enumerate(messages[reply:], reply) if calls else ():
+        key = message.tool_call_id if isinstance(message, ToolMessage) and message.status != "error" else ""
+        if (call := calls.get(key)) and key not in seen:
+            try:
+                checked[at] = await check_result(tools, "tool", call["name"], call["args"], message)
+            except GuardrailViolation:
+                await scrub(task, guarding.io, [message])
+                raise
+            seen.add(key)
+    if is_first and (guards := [each for each in guarding.at("agent", "pre") if each.buffers_output]):
+        places = [at for at, message in enumerate(messages) if message.type == "human"]
+        asked = [messages[at] for at in places]
+        await History(guarding, "agent", guards, asked, len(asked)).settle()
+        for at, message in zip(places, asked, strict=True):
+            checked[at] = message
+    return checked
 
 
 def note_answers(guarding: Guarding, messages: Iterable[Any]) -> None:

@@ -8,8 +8,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from guardtrace.guards.actions import copied
 from guardtrace.langgraph import _sentry
-from guardtrace.langgraph._adapters.agent_steps import note_answers
+from guardtrace.langgraph._adapters.agent_steps import CHECKED_CALLS, note_answers
 from guardtrace.langgraph._adapters.calls import GuardedCall
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._guarding import Guarding
@@ -24,7 +25,9 @@ async def guard_tool_step(
 
     async def make(arguments: dict[str, Any], hold: bool) -> Any:
         sent = request.override(tool_call={**asked, "args": arguments})
-        watched = _sentry.ToolCall(owner, guarding.task.id, asked["id"], asked["name"], arguments, hold)
+        watched = _sentry.ToolCall(
+            owner, guarding.guards, guarding.task.id, asked["id"], asked["name"], copied(arguments), hold
+        )
         # The tool node runs the tool with this very config object, which is this call's own.
         loud = config.copy()
         config.update(_held(config) if hold else _unheard(guarding, config, watched))
@@ -39,13 +42,19 @@ async def guard_tool_step(
             config.update(loud)
             call.tool, call.arguments = watched.name, watched.arguments
 
+    guarding.run.notes.setdefault(CHECKED_CALLS, set()).add(asked["id"])
     identity = "tool", asked["name"], asked["id"]
     call = GuardedCall(
         guarding, asked["name"], asked["args"], make, identity, asked["id"], config.get("callbacks")
     )
     if not (request.tool and request.tool.return_direct):
         return await call.run()
+    # This result is the agent's answer, in the place of a model's.
     call.scopes = ("tool", "agent")
+    guarding.guards = [
+        guard.changed(scopes={*(guard.scopes or ()), "agent"}) if guard.applies("llm", "post") else guard
+        for guard in guarding.guards
+    ]
     result = await call.run()
     update = result.update if isinstance(result, Command) else None
     note_answers(guarding, history_of(update) if isinstance(update, dict) else [result])

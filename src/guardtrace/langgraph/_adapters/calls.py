@@ -18,7 +18,7 @@ from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._content.messages import after_last, refusal_note, rewrite
 from guardtrace.langgraph._guarding import Guarding, past_retries
 from guardtrace.langgraph._journal import MISSING, Journal
-from guardtrace.langgraph._results import check_arguments, check_failure, check_result
+from guardtrace.langgraph._results import check_arguments, check_failure, check_result, text_of
 from guardtrace.langgraph._scrub import scrub, withdraw
 from guardtrace.verdict import Scope, Verdict
 
@@ -99,7 +99,7 @@ class GuardedCall:
                 raise ConfigError(
                     f"after an action changed them, the arguments of {self.tool!r} do not fit: {fields}"
                 )
-            return {_RAISED: str(raised[0])}
+            return {_RAISED: text_of(raised[0])}
 
         result = raw = await guarding.produce(attempt, hold, journal, *self.identity, self.arguments)
         if type(raw) is dict and raw.keys() == {_RAISED}:

@@ -8,12 +8,14 @@ from contextlib import AbstractContextManager
 from typing import Any, Final, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from pydantic import ValidationError
 
 from guardtrace._core.driver import AWAITING
-from guardtrace._core.payload import Parts, digest
+from guardtrace._core.payload import Parts, digest, to_text
 from guardtrace.errors import STOPS, GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.receipts import Receipts
+from guardtrace.guards.runner import Outcome
 from guardtrace.langgraph import _sentry
 from guardtrace.langgraph._checking import Checking, trust_own
 from guardtrace.langgraph._content.keys import piece_key
@@ -25,6 +27,7 @@ from guardtrace.verdict import Scope
 
 T = TypeVar("T")
 Ask = Callable[[list[BaseMessage]], Awaitable[list[BaseMessage]]]
+_MAX_SPOILED: Final = 2
 _STRUCTURED: Final = ("ls_structured_output_format", "response_format", "response_schema", "output_format")
 
 
@@ -89,8 +92,16 @@ class Exchange:
         made: list[BaseMessage] = []
 
         async def call() -> list[BaseMessage]:
-            made[:] = await self._beside_the_prompts_check(lambda: ask(messages))
-            return list(made)
+            try:
+                made[:] = await self._beside_the_prompts_check(lambda: ask(messages))
+                return list(made)
+            except ValidationError as error:
+                invalid = error
+            # A provider's client has parsed the reply itself, and its error quotes that.
+            quoted = AIMessage(to_text([each["input"] for each in invalid.errors()]))
+            if (await self.after([quoted], own=False))[0] is not quoted:
+                raise ValueError("the model's reply does not fit its schema")
+            raise invalid
 
         for attempt in itertools.count():
             raw = await guarding.produce(call, hold, journal, "model", self.prompt.input if journal else "")
@@ -126,6 +137,7 @@ class Exchange:
                 checking = begun if begun and is_begun else await self.open_after(scope, replies)
                 replies = await checking.finish()
                 reviewed |= checking.reviewed
+                self._count_repeats(checking.gate.outcomes, replies)
         self.checked = Reading(replies[:1]).parts
         if own:
             trust_own(self.guarding, replies, reviewed)
@@ -144,6 +156,17 @@ class Exchange:
         note = {NOTE_KEY: {"rewrites": rewrites}}
         return reply.model_copy(update={"response_metadata": {**reply.response_metadata, **note}})
 
+    def _count_repeats(self, outcomes: Sequence[Outcome], replies: Sequence[BaseMessage]) -> None:
+        """An agent asks again for a structured answer that a mask has made invalid, and gets the same one."""
+        if not any(each.located for each in outcomes) or not self.prompt.messages:
+            return
+        last, notes = self.prompt.messages[-1], self.guarding.run.notes
+        names = [call["name"] for reply in replies for call in getattr(reply, "tool_calls", ())]
+        if last.type == "tool" and names == [last.name] and last.text.startswith("Error"):
+            notes["spoiled", last.name] = notes.get(("spoiled", last.name), 0) + 1
+            if notes["spoiled", last.name] >= _MAX_SPOILED:
+                block_if_spoiled(outcomes)
+
     async def _beside_the_prompts_check(self, call: Callable[[], Awaitable[T]]) -> T:
         """A sync call cannot be cancelled, so there the verdict is read when the model has answered."""
         if not self.prompt.beside:
@@ -160,6 +183,16 @@ class Exchange:
         finally:
             calling.cancel()
             await asyncio.gather(calling, return_exceptions=True)
+
+
+def block_if_spoiled(outcomes: Sequence[Outcome]) -> None:
+    """For a structured answer that does not fit its schema: block, if a guard has rewritten it."""
+    for outcome in outcomes:
+        if outcome.after is not outcome.before:
+            title = f"Guardrail {outcome.guard.check.name!r} blocked the run"
+            raise GuardrailViolation(
+                title, "the rewritten answer does not fit its schema", outcome.verdict, "llm", "post"
+            )
 
 
 def _feedback(violation: GuardrailViolation, guards: Sequence[Guard]) -> HumanMessage:

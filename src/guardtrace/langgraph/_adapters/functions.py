@@ -103,7 +103,6 @@ def _is_injected(hint: Any) -> bool:
 
 def is_machinery(value: Any) -> bool:
     """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
-    if isinstance(value, list | tuple) and value:
-        return all(map(is_machinery, value))
+    items = value if isinstance(value, list | tuple) and value else [value]
     kinds = (*PRODUCTS, Runtime, ToolRuntime, BaseStore)
-    return is_task_config(value) or inspect.isroutine(value) or isinstance(value, kinds)
+    return all(is_task_config(each) or inspect.isroutine(each) or isinstance(each, kinds) for each in items)

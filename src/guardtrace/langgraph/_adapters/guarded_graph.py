@@ -5,7 +5,7 @@ import operator
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator, Sequence
 from typing import Annotated, Any, Final, Self, TypedDict, cast
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import START
@@ -20,6 +20,8 @@ from guardtrace.errors import ConfigError, GuardrailViolation, under_uipath
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._adapters.draft import Draft
 from guardtrace.langgraph._adapters.pump import blocking, either
+from guardtrace.langgraph._adapters.resumes import check_command
+from guardtrace.langgraph._adapters.runnables import with_retry
 from guardtrace.langgraph._adapters.step_node import StepNode
 from guardtrace.langgraph._adapters.steps import HELD_RUN_KEY, STEP_NAMES, Builder, Graph, HeldRun, Step
 from guardtrace.langgraph._compat import listeners
@@ -59,6 +61,9 @@ class GuardedGraph(Graph):
 
     async def aget_state(self, *args: Any, **kwargs: Any) -> StateSnapshot:
         return _without_waiting_step(await super().aget_state(*args, **kwargs))
+
+    def with_retry(self, **options: Any) -> Runnable[Any, Any]:
+        return with_retry(self, **options)
 
     def get_graph(self, *args: Any, **kwargs: Any) -> Any:
         """Drawn as its author built it."""
@@ -107,6 +112,8 @@ class GuardedGraph(Graph):
         """What to run for the caller: the graph itself, or after a held run, a presenter of its output."""
         graph: Graph = object.__new__(CompiledStateGraph)
         graph.__dict__ = self.__dict__
+        if isinstance(input, Command):
+            input = await check_command(self.step.guards, io, graph, input, config)
         presenter = self.step.presenter
         if presenter is None or not self._holds(config):
             return graph, input, config, options

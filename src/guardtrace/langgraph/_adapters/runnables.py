@@ -7,8 +7,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.retry import RunnableRetry
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace.errors import STOPS
 from guardtrace.langgraph._adapters.models import Begin, call_whole
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._guarding import past_retries
@@ -18,12 +20,28 @@ def inside_wrappers(target: Any, guard: Callable[[Any], Any]) -> Any:
     """The target with `guard` applied to what its bindings and fallbacks wrap."""
     if isinstance(target, RunnableBindingBase):
         update = {"bound": inside_wrappers(target.bound, guard)}
+        if isinstance(target, RunnableRetry):
+            update["retry_exception_types"] = _but_stops(target.retry_exception_types)
     elif isinstance(target, RunnableWithFallbacks):
         fallbacks = [inside_wrappers(each, guard) for each in target.fallbacks]
         update = {"runnable": inside_wrappers(target.runnable, guard), "fallbacks": fallbacks}
     else:
         return guard(target)
     return target.model_copy(update=update)
+
+
+def with_retry(guarded: Runnable[Any, Any], **options: Any) -> Runnable[Any, Any]:
+    """As `Runnable.with_retry`, but a guard's verdict or error is final."""
+    retrying: Runnable[Any, Any] = inside_wrappers(Runnable.with_retry(guarded, **options), lambda same: same)
+    return retrying
+
+
+def _but_stops(retried: Any) -> Callable[[BaseException], bool]:
+    """`retried` is some types of exception, or a function that tells."""
+    are_types = isinstance(retried, tuple | type)
+    return lambda error: (
+        not isinstance(error, STOPS) and (isinstance(error, retried) if are_types else retried(error))
+    )
 
 
 def stands_for_a_model(target: Any) -> bool:

@@ -161,6 +161,13 @@ def quiet() -> AbstractContextManager[None]:
     return inheriting(muted(config)) if (config := ambient()) else nullcontext()
 
 
+def unheard_models() -> AbstractContextManager[None]:
+    """No model that is called inside the block can stream."""
+    if not has_listeners(callbacks := (config := ambient()).get("callbacks")):
+        return nullcontext()
+    return inheriting({**config, "callbacks": deafened(callbacks, models=lambda: True)})
+
+
 async def settled(result: Any) -> Any:
     """The result of a callback manager's method, whether the manager is sync or async."""
     return await result if inspect.isawaitable(result) else result

@@ -1,6 +1,7 @@
 """Finds the files of the current run."""
 
 import contextlib
+import itertools
 import operator
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -26,8 +27,6 @@ T = TypeVar("T")
 FILE_FIELDS: Final = ("job_attachments", "inner_state")
 INPUT_FILES: Final = "guardrails_files"
 """A hidden field of a guarded graph, for the files of its latest input."""
-REMOVED_FILES: Final = "removed files"
-"""The run's note of the ids of files whose messages gave way."""
 
 supplied: Final[ContextVar[tuple[Any, ...]]] = ContextVar("guardtrace_attachments", default=())
 
@@ -72,16 +71,16 @@ class Finder:
     async def files(self, state: Any, all_turns: bool) -> list[Any]:
         """Those in the state that a guard was handed, or else in the nearest graph that has any.
 
-        Of the files on chat messages, the latest turn's count; with `all_turns`, the earlier ones too.
+        Of the files on chat messages, the last user message's count; with `all_turns`, the earlier ones too.
         """
         tasks = list(self._task.lineage())
         fields = fields_of(state) or {}
         found = self.in_fields(fields, self._task)
         for task in tasks:
             found = found or await self._of_graph(task)
-        attached = self._attached(fields, all_turns)
+        attached = _attached(fields, all_turns)
         for task in tasks:
-            attached = attached or self._attached(task.read(["messages"]), all_turns)
+            attached = attached or _attached(task.read(["messages"]), all_turns)
         return [*found, *attached, *supplied.get()]
 
     def in_fields(self, fields: Mapping[str, Any], task: Task) -> list[Any]:
@@ -148,12 +147,16 @@ class Finder:
         self._notes["files", name] = items, found
         return found
 
-    def _attached(self, fields: Mapping[str, Any], all_turns: bool) -> list[Any]:
-        messages, found, asked = fields.get("messages"), list[Any](), False
-        for message in reversed(messages) if isinstance(messages, list) else ():
-            if isinstance(message, HumanMessage):
-                found[:0], asked = attached_to(message), True
-            elif asked and not all_turns:
-                break
-        removed = self._notes.get(REMOVED_FILES, ())
-        return [entry for entry in found if id_of(entry) not in removed]
+
+def _attached(fields: Mapping[str, Any], all_turns: bool) -> list[Any]:
+    messages = fields.get("messages")
+    asked = (
+        each
+        for each in reversed(messages if isinstance(messages, list) else [])
+        if isinstance(each, HumanMessage)
+    )
+    return [
+        entry
+        for message in itertools.islice(asked, None if all_turns else 1)
+        for entry in attached_to(message)
+    ]

@@ -63,6 +63,11 @@ def message_key(keys: Sequence[bytes]) -> bytes:
     return keys[0] if len(keys) == 1 else key_of(b"".join(keys))
 
 
+def turned_down(key: bytes) -> bytes:
+    """Marks a message as part of a turn that was refused, whether or not it was at fault."""
+    return key_of(b"t" + key)
+
+
 def keys_of_all(messages: Iterable[BaseMessage]) -> list[bytes]:
     return [key for message in messages for key in keys_of(message)]
 

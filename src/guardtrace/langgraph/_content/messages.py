@@ -74,6 +74,8 @@ def _pieces(message: BaseMessage, skip_calls: Container[str]) -> Found:
     )
     if extras.get("audio"):
         yield (), Inline({"type": "audio", "audio": extras["audio"]})
+        if isinstance(extras["audio"], dict) and (said := extras["audio"].get("transcript")):
+            yield ("additional_kwargs", "audio", "transcript"), said
     if not message.tool_calls and not message.invalid_tool_calls:
         yield from ((("additional_kwargs", key), extras[key]) for key in _COPIES[:2] if extras.get(key))
     for field in ("tool_calls", "invalid_tool_calls"):
@@ -179,6 +181,8 @@ def rewrite(message: BaseMessage, path: Path, value: Any) -> BaseMessage:
     }
     kept = path[1] not in _COPIES if field == "additional_kwargs" else False
     update[field] = _set(update[field] if kept else getattr(message, field), path[1:], value)
+    if path[:2] == ("additional_kwargs", "audio"):
+        update[field]["audio"] = {"transcript": value}  # The recording still says the old words.
     if field == "tool_calls" and isinstance(message.content, list):
         call_id = update[field][path[1]]["id"]
         update["content"] = [_with_arguments(block, call_id, value) for block in message.content]

@@ -45,5 +45,5 @@ class Processor(LogRecordProcessor):
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self._flush(timeout_millis)
 
-    def shutdown(self) -> None:
+    def shutdown(self, timeout_millis: float = 0) -> None:  # The SDK passes this since 1.46.
         self._flush()
