@@ -46,7 +46,7 @@ async def measure(pythons, quick):
         await asyncio.gather(*(each.run(_WARM_UP) for each in field.values()))
         slots = asyncio.Semaphore(_AT_ONCE)
         rows = await asyncio.gather(*(compare(each, slots, quick) for each in field.values()))
-        compared = Table("400 tokens, beside the peers", dict(zip(field, rows, strict=True)))
+        compared = Table("Time and leaks", dict(zip(field, rows, strict=True)))
         print(compared.markdown(), end="\n\n", flush=True)
         print(f"Load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.\n")
         scaled = Table("Cost by length", await scale(field[_SCALED], field[_UNGUARDED], quick))

@@ -46,8 +46,8 @@ def tool_call(text):
 
 
 def endless():
-    """The steps of a model that goes on until it is stopped."""
-    while True:
+    """The steps of a model that goes on until it is stopped, or for many seconds."""
+    for _ in range(2000):
         yield " on"
         yield iter([False, True]).__next__
 
@@ -252,6 +252,14 @@ async def token_callback(model, heard, prompt="hi"):
 
 
 DIRECT = [stream, astream, model_events, text_deltas, async_text_deltas, token_callback]
+
+
+both = pytest.mark.parametrize("route", BOTH)
+
+
+@pytest.fixture(params=FORMS)
+def form(request):
+    return request.param
 
 
 @pytest.fixture

@@ -29,16 +29,16 @@ from tests.checks.models import Judge, verdict
 from tests.langgraph.agents import echo_tool, stored, thread
 from tests.langgraph.received import until
 from tests.langgraph.speakers import (
-    BOTH,
     DIRECT,
-    FORMS,
     OPENING,
     ROUTES,
     Heard,
     Speaker,
     agent_of,
     astream,
+    both,
     endless,
+    form,  # noqa: F401
     heard,  # noqa: F401
     hold,
     last_message,
@@ -53,14 +53,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(beta|experimental|v3)"),
     pytest.mark.usefixtures("nothing_left_behind"),
 ]
-both = pytest.mark.parametrize("route", BOTH)
 ANSWER = f"ÆØÅ {OPENING}"
 BAD_PROMPT = {"messages": [BAD]}
-
-
-@pytest.fixture(params=FORMS)
-def form(request):
-    return request.param
 
 
 def beside(*action, check=None, **options):

@@ -35,9 +35,7 @@ from tests.checks.models import Judge
 from tests.langgraph.agents import Censor, echo_tool, stored, thread
 from tests.langgraph.received import until
 from tests.langgraph.speakers import (
-    BOTH,
     DIRECT,
-    FORMS,
     GIVEN,
     OPENING,
     ROUTES,
@@ -47,7 +45,9 @@ from tests.langgraph.speakers import (
     agent_of,
     astream,
     async_text_deltas,
+    both,
     endless,
+    form,  # noqa: F401
     heard,  # noqa: F401
     hold,
     last_message,
@@ -64,15 +64,9 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(beta|experimental|v3)"),
     pytest.mark.usefixtures("nothing_left_behind"),
 ]
-both = pytest.mark.parametrize("route", BOTH)
 directly = pytest.mark.parametrize("route", [stream, astream])
 FLAGGED = f"ÆØÅ {BAD} {OPENING}"
 """Its first letter stands for all of it."""
-
-
-@pytest.fixture(params=FORMS)
-def form(request):
-    return request.param
 
 
 def speaker(heard, *rest, **fields):
@@ -188,6 +182,22 @@ async def test_a_class_that_streams_in_its_own_way(route, heard):
         await route(guardrail(windows())(model), heard)
     await until(lambda: model.log == ["started", "closed"])
     assert OPENING.startswith(heard.text)
+
+
+@both
+async def test_a_structured_answer_waits_for_the_last_check_at_agent_scope(route, heard):
+    schema = {"title": "echo", "type": "object", "properties": {"text": {"type": "string"}}}
+    middleware = GuardrailMiddleware(windows(scopes=["agent"]))
+    agent = create_agent(speaker(heard, [tool_call(BAD)]), response_format=schema, middleware=[middleware])
+    with pytest.raises(GuardrailViolation):
+        await route(agent, heard)
+    assert BAD not in repr(heard.all)
+
+
+@directly
+async def test_a_decorated_factory_makes_models_that_stream_early(route, heard):
+    await route(guardrail(windows())(lambda: speaker(heard, "!"))(), heard)
+    assert heard.text == f"{OPENING}!"
 
 
 @both
