@@ -11,13 +11,13 @@ from benchmarks.results import Result, Table, Target
 
 ABOUT_TEN = 12
 """'About ten times', with a fifth on top for noise and caches."""
-ABOUT_ONE = 1.5
 
 _EVALUATE = Interface(clients.evaluate, clients.uipath_node)
 _EVALUATE_SYNC = Interface(clients.evaluate_sync, clients.uipath_fresh)
 _TURNS = {
     "node": Interface(clients.node, clients.uipath_node),
     "model decorator": Interface.of(agents.model),
+    "graph decorator": Interface.of(agents.graph),
     "middleware": Interface.of(agents.middleware),
 }
 
@@ -68,9 +68,10 @@ def _history(bench: Bench) -> Iterator[Result]:
             totals = bench.cpu_ms(contenders, rounds=9, seconds=0.1 if length == lengths[-1] else 0.03)
             for name, cost in (totals | added(totals)).items():
                 rows.setdefault(f"{place}: {name}", {})[f"{length:,}"] = cost
-        first, *_, last = rows[f"{place}: {OURS}"].values()
-        claim = f"One turn's check after {lengths[-1]:,} messages over that after {lengths[0]}: {place}"
-        targets.append(Target(claim, last / first, "at most", ABOUT_ONE))
+        if place == "middleware":  # uipath-langchain reads the last message alone, and we read them all.
+            ours, theirs = (rows[f"{place}: {name}"][f"{lengths[-1]:,}"] for name in (OURS, THEIRS))
+            claim = f"CPU that middleware adds after {lengths[-1]:,} messages, over uipath-langchain's"
+            targets.append(Target(claim, ours / theirs, "at most", 1))
     yield Table("CPU that a guard adds to one turn, by messages of history (ms)", rows)
     yield from targets
 

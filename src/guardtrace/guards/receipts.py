@@ -50,7 +50,7 @@ _shelves: Final[weakref.WeakKeyDictionary[Environment, Shelf]] = weakref.WeakKey
 
 
 def key_of(content: bytes) -> bytes:
-    return hashlib.blake2b(content, digest_size=KEY_BYTES).digest()
+    return hashlib.sha256(content).digest()[:KEY_BYTES]
 
 
 class ThreadRecord:

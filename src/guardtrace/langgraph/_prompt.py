@@ -80,7 +80,7 @@ class Prompt:
         self._checked = list(self.messages)
         if self.guards:
             self._contents = list(map(_content_of, self.messages))
-            self._turn_keys = keys_of_all(self.messages[at] for at in self.turn)
+            self._turn_keys = self._changeable_keys(self.messages)
         return list(self.messages)
 
     async def prepare(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -135,9 +135,11 @@ class Prompt:
         if len(before) != len(messages) or not all(map(operator.is_, before, messages)):
             return False
         is_same = all(map(operator.is_, self._contents, map(_content_of, messages)))
-        return not self.guards or (
-            is_same and self._turn_keys == keys_of_all(messages[at] for at in self.turn)
-        )
+        return not self.guards or (is_same and self._turn_keys == self._changeable_keys(messages))
+
+    def _changeable_keys(self, messages: Sequence[BaseMessage]) -> list[bytes]:
+        """Of the turn's messages that are made of blocks. A string cannot be changed in place."""
+        return keys_of_all(messages[at] for at in self.turn if not isinstance(messages[at].content, str))
 
     def _untouched(self) -> Iterator[BaseMessage]:
         """The messages of plain text that are as the last check left them."""

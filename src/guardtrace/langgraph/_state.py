@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from guardtrace._core.files import id_of
 from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.memory import RunMemory
 from guardtrace.guards.runner import must_stop
 from guardtrace.langgraph._checking import check_messages, rewrite_fields, trust_own
 from guardtrace.langgraph._content.files import FILE_FIELDS, Finder
@@ -40,9 +41,25 @@ def history_of(state: Mapping[str, Any]) -> list[Any]:
     return history if isinstance(history, list) else [history]
 
 
-def said(message: BaseMessage) -> str:
-    """A short name for what a message says."""
+def _name_of(message: BaseMessage) -> str:
     return message_key(keys_of(message)).hex()
+
+
+def replies_in(run: RunMemory, messages: Sequence[BaseMessage]) -> dict[int, str]:
+    """A short name for what each AI message says, by its place. A run hashes plain text once."""
+    names: dict[str, str] = run.notes.setdefault("said", {})
+    found = {}
+    for at, message in enumerate(messages):
+        fields = message.__dict__
+        if "tool_calls" in fields and isinstance(message, AIMessage):  # The first test is the quick one.
+            text = fields["content"]
+            is_plain = type(text) is str and not (
+                fields["tool_calls"] or fields["invalid_tool_calls"] or fields["additional_kwargs"]
+            )
+            found[at] = (is_plain and names.get(text)) or _name_of(message)
+            if is_plain:
+                names[text] = found[at]
+    return found
 
 
 class StateCheck:
@@ -66,7 +83,7 @@ class StateCheck:
         guards: Sequence[Guard] | None = None,
         seen: Collection[str] | None = None,
     ) -> None:
-        """`guards` narrows those of a pre check. `seen` has what is no output of the agent's, by `said`."""
+        """`guards` narrows those of a pre check. `seen` names the replies that are not this run's output."""
         guarding, skipped = self._guarding, (*_NOT_DATA, *records_in(self._guarding.task))
         answers = ("structured_response",) if (scope, stage) == ("agent", "post") else ()
         self._fields = fields = {
@@ -110,7 +127,7 @@ class StateCheck:
         else:
             refusal.id = str(uuid.uuid4())
             self._added.append(refusal)
-        self._guarding.run.notes["refusal", said(refusal)] = True
+        self._guarding.run.notes["refusal", _name_of(refusal)] = True
         return True
 
     def update(self) -> dict[str, Any]:
@@ -170,20 +187,21 @@ class StateCheck:
         else:
             # All that the agent said this turn, and what the turn ends on, such as a tool's direct answer.
             turn = min(after_last(messages), end - 1)
-            self._places = [
-                at
-                for at in range(turn if seen is None else 0, end)
-                if (at >= after_reply and at >= turn)
-                or (
-                    isinstance(messages[at], AIMessage)
-                    and (at >= turn or said(messages[at]) not in (seen or ()))
-                )
-            ]
+            replies = (
+                [at for at in range(turn, end) if isinstance(messages[at], AIMessage)]
+                if seen is None
+                else [
+                    at
+                    for at, name in replies_in(self._guarding.run, messages).items()
+                    if at >= turn or name not in seen
+                ]
+            )
+            self._places = sorted({*replies, *range(max(after_reply, turn), end)})
         earlier = messages[: self._places[0]]
         # A refusal that this run gave is the author's text.
         if (
             NOTE_KEY in messages[-1].response_metadata
-            and ("refusal", said(messages[-1])) in self._guarding.run.notes
+            and ("refusal", _name_of(messages[-1])) in self._guarding.run.notes
         ):
             self._places = [at for at in self._places if at != end - 1]
         judged = [messages[at] for at in self._places]

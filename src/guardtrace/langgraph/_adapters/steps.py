@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 from langgraph.channels import Topic
 from langgraph.graph import StateGraph
@@ -16,13 +15,14 @@ from guardtrace._core.files import plain_entry
 from guardtrace._core.payload import fields_of
 from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.memory import RunMemory
 from guardtrace.guards.receipts import ThreadRecord
 from guardtrace.langgraph._adapters.step_node import StepNode
 from guardtrace.langgraph._compat.task import Task
 from guardtrace.langgraph._content.files import INPUT_FILES, Finder
 from guardtrace.langgraph._content.messages import as_messages
 from guardtrace.langgraph._guarding import Guarding, past_retries, run_of
-from guardtrace.langgraph._state import StateCheck, history_of, said
+from guardtrace.langgraph._state import StateCheck, history_of, replies_in
 from guardtrace.verdict import Stage
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
@@ -30,7 +30,7 @@ Builder = StateGraph[Any, Any, Any, Any]
 
 STEP_NAMES: Final[dict[Stage, str]] = {"pre": "guardrails_pre", "post": "guardrails_post"}
 CHECKED: Final = "guardrails_checked"
-"""The AI messages that need no post check, being given or checked before, each by `said`."""
+"""The AI messages that need no post check, being given or checked before, as `replies_in` names them."""
 RECEIPTS: Final = "guardrails_receipts"
 HIDDEN_FIELDS: Final = (INPUT_FILES, CHECKED, RECEIPTS)
 HELD_RUN_KEY: Final = "__guardtrace_run"
@@ -50,11 +50,11 @@ class EntryWriter(StepNode):
 
     async def step(self, io: Awaiting, state: Any) -> Any:
         task, given = Task(), fields_of(state) or {}
-        files = Finder(task, run_of(task), io).in_fields(given, task)
+        files = Finder(task, run := run_of(task), io).in_fields(given, task)
         task.write(INPUT_FILES, [plain_entry(entry) for entry in files])
         before = task.read(["messages", CHECKED])
-        seen = _seen(before) if CHECKED in before else _replies_in(history_of(before))
-        task.write(CHECKED, list(dict.fromkeys([*seen, *_replies_in(history_of(given))])))
+        seen = _seen(run, before) if CHECKED in before else _replies_in(run, history_of(before))
+        task.write(CHECKED, list(dict.fromkeys([*seen, *_replies_in(run, history_of(given))])))
         return state
 
 
@@ -78,7 +78,9 @@ class Step(StepNode):
         check = run.check = StateCheck(guarding, task.read(self.fields), every_field=True)
         try:
             with past_retries():
-                passed = await self._check(check, set(_seen(hidden)) if self.stage == "post" else None)
+                passed = await self._check(
+                    check, set(_seen(guarding.run, hidden)) if self.stage == "post" else None
+                )
         except GuardrailViolation:
             run.blocked = True
             raise
@@ -88,7 +90,7 @@ class Step(StepNode):
                 task.show(check.shown_as({"messages": []}))
         if task.checkpointer:
             if self.stage == "post":
-                task.write(CHECKED, _replies_in(check.messages))
+                task.write(CHECKED, _replies_in(guarding.run, check.messages))
             if update := guarding.record_update():
                 task.write(RECEIPTS, ThreadRecord.merged(guarding.record.stored, update))
         return check.update() or None
@@ -125,11 +127,11 @@ def _has_sends(task: Task) -> bool:
     return any(isinstance(each, Send) for values in topics.values() for each in values)
 
 
-def _replies_in(history: Sequence[Any]) -> list[str]:
-    return [said(message) for message in as_messages(history) if isinstance(message, AIMessage)]
+def _replies_in(run: RunMemory, history: Sequence[Any]) -> list[str]:
+    return list(replies_in(run, as_messages(history)).values())
 
 
-def _seen(state: Mapping[str, Any]) -> list[str]:
+def _seen(run: RunMemory, state: Mapping[str, Any]) -> list[str]:
     checked, history = state.get(CHECKED) or [], history_of(state)
     if not checked or isinstance(checked[0], str):
         return checked
@@ -138,4 +140,4 @@ def _seen(state: Mapping[str, Any]) -> list[str]:
         count = next(
             (at for at in range(len(history), 0, -1) if getattr(history[at - 1], "id", None) == last), 0
         )
-    return _replies_in(history[:count])
+    return _replies_in(run, history[:count])

@@ -1,7 +1,6 @@
 """Names each piece and file of a message by its content, for receipts."""
 
 from collections.abc import Iterable, Sequence
-from hashlib import sha256
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, Final
@@ -11,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from guardtrace._core.files import Inline, id_of
 from guardtrace._core.payload import digest
-from guardtrace.guards.receipts import KEY_BYTES, key_of
+from guardtrace.guards.receipts import key_of
 from guardtrace.langgraph._content.messages import PLACEHOLDER, Reading
 
 BLOCK: Final = 32
@@ -87,5 +86,5 @@ def block_keys(messages: Sequence[BaseMessage]) -> list[bytes | None]:
         except orjson.JSONEncodeError:
             keys.append(None)
         else:
-            keys.append(sha256(said).digest()[:KEY_BYTES])
+            keys.append(key_of(said))
     return keys
