@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain.agents.middleware import ModelFallbackMiddleware, SummarizationMiddleware
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
@@ -111,6 +111,24 @@ def test_a_run_that_is_not_streamed(form, run, service):
         run(agent, BAD)
     assert ran == []
     assert "Æ" not in stored(agent.checkpointer)
+
+
+def test_a_withheld_reply_is_counted_and_not_asked_for_again(form, run, service):
+    model, usage = ahead(service, ANSWER), UsageMetadataCallbackHandler()
+    run(
+        agent_of(form, [beside(RefuseAction("No.", retries=1))], model),
+        BAD,
+        thread() | {"callbacks": [usage]},
+    )
+    assert (usage.usage_metadata["speaker"]["total_tokens"], model.log.count("started")) == (10, 1)
+
+
+def test_a_summariser_never_reads_a_blocked_prompt(run):
+    summariser = Speaker()
+    summaries = SummarizationMiddleware(summariser, trigger=("messages", 2), keep=("messages", 1))
+    with pytest.raises(GuardrailViolation):
+        run(agent_of("llm", [beside()], Speaker(), middleware=[summaries]), [BAD, "fine", "fine"])
+    assert summariser.log == []
 
 
 def test_generate_is_guarded_too(service):

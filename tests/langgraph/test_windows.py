@@ -331,6 +331,11 @@ class TestOtherModels:
             await route(agent_of(form, [windows()], down, middleware=[ModelFallbackMiddleware(spare)]), heard)
         assert "Æ" not in repr(heard.all)
 
+    async def test_a_fallback_that_cannot_stream_answers_whole(self, route, heard, service):
+        spare = ModelFallbackMiddleware(FakeMessagesListChatModel(responses=[AIMessage("a")]))
+        await route(agent_of("llm", [windows()], Speaker(scripts=[[OSError()]]), middleware=[spare]), heard)
+        assert [heard.text] == inputs(service) == ["a"]
+
     async def test_a_violation_is_not_retried(self, form, route, heard):
         model, spare = speaker(heard, FLAGGED, endless()), Speaker()
         others = [ModelFallbackMiddleware(spare), ModelRetryMiddleware(initial_delay=0)]

@@ -258,9 +258,10 @@ async def _check_prompt(guarding: Guarding, messages: list[BaseMessage], summari
 async def _check_thread(guarding: Guarding) -> None:
     """Stop on what is wrong in the agent's own messages, and take it out, so that the next turn passes."""
     messages = as_messages(guarding.task.read(["messages"]).get("messages") or [])
-    checked = await Prompt(
-        guarding, "llm", [each for each in guarding.at("llm", "pre") if each.buffers_output]
-    ).check(messages)
+    holding = [
+        each.changed(run_in_parallel=False) for each in guarding.at("llm", "pre") if each.buffers_output
+    ]
+    checked = await Prompt(guarding, "llm", holding).check(messages)
     if changed := [(old, new) for old, new in zip(messages, checked, strict=True) if new is not old]:
         await scrub(guarding.task, guarding.io, *zip(*changed, strict=True))
         raise ConfigError(

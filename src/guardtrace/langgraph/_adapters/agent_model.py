@@ -72,7 +72,7 @@ class ModelStep:
         if isinstance(model, tuple(self._classes)):
             return model
         for _, guard in _AgentExchange(self, is_helper=False).holding:
-            if guard.windows:
+            if guard.windows and not self._classes:  # A fallback that cannot stream answers whole.
                 require_streaming(model, guard.check.name)
         if not isinstance(model, BaseChatModel):
             return GuardedRunnable(model, self.begin)

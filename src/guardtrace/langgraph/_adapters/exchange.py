@@ -91,9 +91,13 @@ class Exchange:
         journal = await Journal.of(guarding.task, guarding.io) if hold and guarding.may_pause else None
         made: list[BaseMessage] = []
 
+        async def make() -> None:
+            made.clear()
+            made.extend(await ask(messages))
+
         async def call() -> list[BaseMessage]:
             try:
-                made[:] = await self._beside_the_prompts_check(lambda: ask(messages))
+                await self._beside_the_prompts_check(make)
                 return list(made)
             except ValidationError as error:
                 invalid = error
@@ -104,12 +108,15 @@ class Exchange:
             raise invalid
 
         for attempt in itertools.count():
-            raw = await guarding.produce(call, hold, journal, "model", self.prompt.input if journal else "")
+            raw = None
             try:
+                raw = await guarding.produce(
+                    call, hold, journal, "model", self.prompt.input if journal else ""
+                )
                 checked = await self.after(raw)
             except STOPS as stop:
                 self.unused += made
-                if not isinstance(stop, GuardrailViolation) or attempt >= stop.retries:
+                if raw is None or not isinstance(stop, GuardrailViolation) or attempt >= stop.retries:
                     raise
                 messages = [*messages, _feedback(stop, guarding.guards)]
             else:
