@@ -314,6 +314,10 @@ def generator():
     yield 1
 
 
+def annotated(text: str) -> str:
+    return text
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -322,7 +326,8 @@ def generator():
         (lambda: blocking(ChatPromptTemplate(["{q}"]) | Scripted()), "cannot guard a RunnableSequence"),
         (lambda: blocking(generator), "generator"),
         (lambda: guardrail(judge(), tools=["other"])(echo_tool([])), "leave out"),
-        (lambda: guardrail(judge(), tools=["other"])(lambda text: text)("a"), "cannot guard a str"),
+        (lambda: guardrail(judge(), tools=["other"])(lambda text: text)("a"), "returns no model"),
+        (lambda: guardrail(judge(), stream="windows")(annotated), r"annotated\(\).*`stream`"),
     ],
 )
 def test_a_decorator_that_cannot_work_is_refused(make, cause):

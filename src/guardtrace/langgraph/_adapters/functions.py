@@ -23,6 +23,7 @@ from guardtrace.langgraph._compat.task import is_task_config
 from guardtrace.langgraph._guarding import Guarding
 
 PRODUCTS: Final = (Runnable, StateGraph)
+_PLAIN: Final = (str, bytes, int, float, list, tuple, dict, type(None))
 
 
 def guard_function(
@@ -49,6 +50,8 @@ class _Guarded:
         for_tools = all(guard.applies("tool", tool=self._name) for guard in guards)
         for_models = any(guard.windows or guard.run_in_parallel for guard in guards)
         self._is_factory = _is_class(returns, PRODUCTS) or for_models or not for_tools
+        if self._is_factory and _is_class(returns, _PLAIN):
+            raise self._no_factory()
         self._not_data = {"self", "cls", *(name for name, hint in hints.items() if _is_injected(hint))}
 
         @functools.wraps(function)
@@ -63,6 +66,12 @@ class _Guarded:
             type(function).__call__
         )
         self.wrapper: Callable[..., Any] = acall if is_async else call
+
+    def _no_factory(self) -> ConfigError:
+        return ConfigError(
+            f"cannot guard {self._name}(): it returns no model, tool or graph, and a guard leaves out the "
+            "function itself by its `scopes`, `tools`, `stream` or `run_in_parallel`"
+        )
 
     async def _call(self, io: Awaiting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = self._signature.bind(*args, **kwargs)
@@ -81,7 +90,9 @@ class _Guarded:
             return await result if io is AWAITING else result
 
         if self._is_factory:
-            return self.guard_product(await make(given))
+            if isinstance(product := await make(given), _PLAIN):
+                raise self._no_factory()
+            return self.guard_product(product)
         call = GuardedCall(Guarding(self.guards, io), self._name, given, make, ("function", self._name))
         call.is_data = lambda result: not isinstance(result, PRODUCTS)
         result = await call.run()
