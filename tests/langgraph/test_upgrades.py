@@ -24,8 +24,13 @@ CHANGES = [
     *(f"renamed:{name}" for name in PRIVATE_NAMES),
     *(f"empty:{name}" for name in ("input", "config", "channels")),
 ]
-HARMLESS = {"none:none", "renamed:nodes", "renamed:__resume__"}
-"""Without these two, a fixed system prompt is judged too, and a second review is asked for again."""
+HARMLESS = {
+    "none:none",
+    "renamed:nodes",  # A fixed system prompt is judged too.
+    "renamed:__resume__",  # A second review is asked for again.
+    "renamed:_requires_finish_signal",  # The model's public setting decides.
+    "renamed:http_response",  # The garbage collector closes the connection.
+}
 FOREIGN = ("langchain", "langgraph")
 DOCUMENTED_HOOKS = {"_stream", "_astream", "_generate", "_replace"}
 

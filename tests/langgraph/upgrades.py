@@ -79,6 +79,14 @@ def trials(service):
         ):
             out.append(BAD if chunk.text else "")
 
+    def windows(_):
+        yield (out := [])
+        guard = Guard(judge(), scopes=["llm"], stream="windows")
+        agent = build("middleware", [guard], Scripted(replies=["Fine. " * 50 + BAD + " Fine." * 50]))
+        out.append("")
+        for chunk, _ in agent.stream({"messages": ["hi"]}, thread(), stream_mode="messages"):
+            out[0] += chunk.text
+
     def files(form):
         yield (out := [])
         child = build(form, [Guard(judge(), scopes=["llm"])], Scripted(), checkpointer=False)
@@ -127,7 +135,7 @@ def trials(service):
         )
 
     yield from ((trial, form) for trial in (prompt, stream, tokens, files, review) for form in FORMS)
-    yield from ((trial, "") for trial in (summary, subagent, graph))
+    yield from ((trial, "") for trial in (windows, summary, subagent, graph))
 
 
 def outcomes(change):

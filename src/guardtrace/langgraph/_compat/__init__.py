@@ -24,6 +24,8 @@ PRIVATE_NAMES: Final = {
     "SAFE_MSGPACK_TYPES": "lets a checkpoint hold our own classes",
     "_generate_with_cache": "checks a reply before it is announced or returned",
     "_agenerate_with_cache": "its async twin",
+    "_requires_finish_signal": "of a model: whether a stream that breaks off is an error",
+    "http_response": "in a provider's generator: hangs up on the provider at once",
 }
 
 
