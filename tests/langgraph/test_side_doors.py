@@ -7,6 +7,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
+    after_model,
     before_model,
     dynamic_prompt,
     wrap_model_call,
@@ -294,3 +295,52 @@ def test_instructions_before_every_turn_outlast_a_refused_one(run, action):
     for turn in ("fair", "again"):
         run(graph, turn)
         assert last_prompt(plain)[0] == "No refunds."
+
+
+def asking(helper, hook):
+    @hook
+    def ask(state, runtime):
+        helper.invoke("Think.")
+
+    return ask
+
+
+async def tokens_of(agent, way):
+    """All text that this kind of stream shows, and whether the run was blocked."""
+    given, shown = {"messages": ["hi"]}, []
+    try:
+        if way == "events":
+            async for event in agent.astream_events(given, thread(), version="v2"):
+                if event["event"] == "on_chat_model_stream":
+                    shown.append(event["data"]["chunk"].text)
+        elif way == "async":
+            async for chunk, _ in agent.astream(given, thread(), stream_mode="messages"):
+                shown.append(chunk.text)
+        else:
+            for chunk, _ in agent.stream(given, thread(), stream_mode="messages"):
+                shown.append(chunk.text)
+    except GuardrailViolation:
+        return "".join(shown), True
+    return "".join(shown), False
+
+
+@pytest.mark.parametrize("way", ["events", "async", "sync"])
+@pytest.mark.parametrize("hook", [before_model, after_model])
+@pytest.mark.parametrize("stage", [None, "post"])
+class TestAModelInAnotherMiddlewaresStep:
+    async def test_does_not_stream_what_is_then_blocked(self, service, way, hook, stage):
+        other = asking(Scripted(replies=[BAD]), hook)
+        shown, blocked = await tokens_of(guarded(Scripted(), Guard(judge(), stage=stage), after=[other]), way)
+        assert blocked
+        assert BAD[:3] not in shown
+
+    async def test_leaves_the_agents_own_answer_in_the_stream(self, service, way, hook, stage):
+        agent = guarded(
+            Scripted(), Guard(judge(), stage=stage), after=[asking(Scripted(replies=["hm"]), hook)]
+        )
+        assert await tokens_of(agent, way) == ("done", False)
+
+    async def test_streams_under_a_guard_that_only_logs(self, service, way, hook, stage):
+        guard, other = Guard(judge(), LogAction(), stage=stage), asking(Scripted(replies=["hm"]), hook)
+        shown, _ = await tokens_of(guarded(Scripted(), guard, after=[other]), way)
+        assert "hm" in shown

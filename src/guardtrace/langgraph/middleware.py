@@ -18,7 +18,7 @@ from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guards.guard import Guard, guards_of, require_one_way_to_stream, tool_key
 from guardtrace.guards.receipts import ThreadRecord
 from guardtrace.langgraph import _sentry
-from guardtrace.langgraph._adapters import agent_steps
+from guardtrace.langgraph._adapters import agent_steps, other_steps
 from guardtrace.langgraph._adapters.agent_model import ModelStep
 from guardtrace.langgraph._adapters.agent_tool import guard_tool_step
 from guardtrace.langgraph._adapters.calls import without_refused_arguments
@@ -87,6 +87,7 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         if guarding.task.run is None or self._record not in records_in(guarding.task):
             raise ConfigError("GuardrailMiddleware works only in the graph that create_agent made with it")
         guarding.record = ThreadRecord(guarding.task.read([self._record]).get(self._record))
+        other_steps.quieten(guarding)
         return guarding
 
     async def _before_agent(self, io: Awaiting, state: Any) -> dict[str, Any]:
@@ -158,7 +159,7 @@ def _meets_a_model(guard: Guard) -> bool:
 
 
 def _needs_entry(guard: Guard) -> bool:
-    return guard.applies("agent", "pre") or (guard.applies("llm", "pre") and guard.buffers_output)
+    return guard.applies("agent", "pre") or (guard.applies("llm") and guard.buffers_output)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ PRIVATE_NAMES: Final = {
     "config": "of that run: the task of the enclosing graph",
     "channels": "of that run: the state, for a guard that is not handed it",
     "nodes": "of that run: an agent's fixed system prompt and all its tools",
+    "manager": "of that run: keeps models in other middleware's steps from streaming",
     "get_null_resume": "of a task's scratchpad: the reviewer's answer",
     "resume": "of a task's scratchpad: the answers so far",
     "__resume__": "a pending write: how many answers were used before",

@@ -95,6 +95,19 @@ class Task:
         return self.settings.get("thread_id")
 
     @property
+    def step(self) -> str:
+        """The name of this task's node."""
+        namespace: str = self.settings["checkpoint_ns"]
+        return namespace.rpartition("|")[2].partition(":")[0]
+
+    @property
+    def run_manager(self) -> Any:
+        """The run's callback manager, from which each later step gets its callbacks."""
+        if (manager := _private(self.run, "manager")) is None:
+            raise unsupported("manager")
+        return manager
+
+    @property
     def graph_key(self) -> str:
         """The namespace of this graph's checkpoints, which tells it from other graphs in the same run."""
         checkpoints: dict[str, str] = self.settings["checkpoint_map"]
