@@ -11,7 +11,7 @@ from contextlib import closing
 from benchmarks import environment, page, service
 from benchmarks.results import Result, Table, Target, targets_markdown
 
-SECTIONS = ("calls", "throughput", "bursts", "interfaces", "scaling", "loop", "startup", "traces")
+SECTIONS = ("calls", "throughput", "bursts", "interfaces", "options", "scaling", "loop", "startup", "traces")
 _PLOTTED = {"bursts", "interfaces"}
 
 
