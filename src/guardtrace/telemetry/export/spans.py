@@ -173,7 +173,7 @@ class _Tracer(trace.Tracer):
         else:
             choice = provider.sampler.should_sample(context, trace_id, name, kind, attributes)
             sampled = choice.decision is Decision.RECORD_AND_SAMPLE
-            state, attributes = choice.trace_state, choice.attributes
+            state, attributes = choice.trace_state, {**(attributes or {}), **choice.attributes}
         flags = TraceFlags(sampled * TraceFlags.SAMPLED | random * TraceFlags.RANDOM_TRACE_ID)
         own = SpanContext(trace_id, ids.generate_span_id(), False, flags, state)
         if not sampled:
