@@ -6,8 +6,8 @@ import itertools
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    AgentMiddleware,
     HumanInTheLoopMiddleware,
-    after_model,
     before_model,
     dynamic_prompt,
     wrap_model_call,
@@ -298,11 +298,24 @@ def test_instructions_before_every_turn_outlast_a_refused_one(run, action):
 
 
 def asking(helper, hook):
-    @hook
-    def ask(state, runtime):
+    """Middleware that calls this model in this hook."""
+
+    def step(self, state, runtime):
         helper.invoke("Think.")
 
-    return ask
+    def wrap(self, request, handler):
+        helper.invoke("Think.")
+        return handler(request)
+
+    members = {hook: step}
+    if hook.startswith("wrap"):
+
+        async def awrap(self, request, handler):
+            await helper.ainvoke("Think.")
+            return await handler(request)
+
+        members = {hook: wrap, f"a{hook}": awrap}
+    return type("Asking", (AgentMiddleware,), members)()
 
 
 async def tokens_of(agent, way):
@@ -325,22 +338,24 @@ async def tokens_of(agent, way):
 
 
 @pytest.mark.parametrize("way", ["events", "async", "sync"])
-@pytest.mark.parametrize("hook", [before_model, after_model])
-@pytest.mark.parametrize("stage", [None, "post"])
-class TestAModelInAnotherMiddlewaresStep:
-    async def test_does_not_stream_what_is_then_blocked(self, service, way, hook, stage):
-        other = asking(Scripted(replies=[BAD]), hook)
-        shown, blocked = await tokens_of(guarded(Scripted(), Guard(judge(), stage=stage), after=[other]), way)
-        assert blocked
-        assert BAD[:3] not in shown
+@pytest.mark.parametrize("hook", ["before_model", "after_model", "wrap_model_call", "wrap_tool_call"])
+@pytest.mark.parametrize("place", ["before", "after"])
+class TestAModelThatOtherMiddlewareCalls:
+    @pytest.fixture
+    def shown(self, service, way, hook, place):
+        def stream(guard, reply):
+            other = {place: [asking(Scripted(replies=[reply] * 2), hook)]}
+            model = Scripted(replies=[call({"text": "a"})])
+            return tokens_of(guarded(model, guard, tools=[echo_tool([], lambda _: "")], **other), way)
 
-    async def test_leaves_the_agents_own_answer_in_the_stream(self, service, way, hook, stage):
-        agent = guarded(
-            Scripted(), Guard(judge(), stage=stage), after=[asking(Scripted(replies=["hm"]), hook)]
-        )
-        assert await tokens_of(agent, way) == ("done", False)
+        return stream
 
-    async def test_streams_under_a_guard_that_only_logs(self, service, way, hook, stage):
-        guard, other = Guard(judge(), LogAction(), stage=stage), asking(Scripted(replies=["hm"]), hook)
-        shown, _ = await tokens_of(guarded(Scripted(), guard, after=[other]), way)
-        assert "hm" in shown
+    @pytest.mark.parametrize("stage", [None, "post"])
+    async def test_does_not_stream_what_is_then_blocked(self, shown, stage):
+        assert await shown(Guard(judge(), stage=stage), BAD) == ("", True)
+
+    async def test_leaves_the_agents_own_answer_in_the_stream(self, shown):
+        assert await shown(Guard(judge()), "hm") == ("done", False)
+
+    async def test_streams_under_a_guard_that_only_logs(self, shown):
+        assert "hm" in (await shown(Guard(judge(), LogAction()), "hm"))[0]

@@ -31,6 +31,10 @@ _speaking: Final[ContextVar[tuple["ModelStep", ...]]] = ContextVar("guardtrace_s
 """The steps that will check the reply of the model which is being called."""
 
 
+def is_speaking() -> bool:
+    return bool(_speaking.get())
+
+
 class ModelStep:
     def __init__(self, guarding: Guarding, tools: set[str]) -> None:
         self.guarding = guarding
