@@ -94,15 +94,28 @@ class _Application:
                 self.agent = Builder(self.scenario, self.script, self.client).agent(self.checkpointer)
             self._call(given)
             while self.pauses:
-                self._call(Command(resume={pause.id: self._review(pause.value) for pause in self.pauses}))
+                self._resume(self.pauses)
         except (Exception, asyncio.CancelledError) as error:
             self.record.ended(_kind_of(error), error)
         else:
             self.record.ended("answered")
         return self.record.outcomes[-1].kind
 
-    def _review(self, question):
-        decisions = [self._decide(action) for action in question["action_requests"]]
+    def _resume(self, pauses):
+        def answer(decide):
+            self._call(Command(resume={pause.id: self._review(pause.value, decide) for pause in pauses}))
+
+        try:
+            answer(self._decide)
+        except GuardrailViolation as violation:
+            is_decorated = self.scenario.form in ("graph", "decorators")
+            if not is_decorated or (violation.scope, violation.stage) != ("agent", "pre"):
+                raise
+            self.record.note("the answer is blocked, and the run is still paused")
+            answer(lambda _: {"type": "reject"})
+
+    def _review(self, question, decide):
+        decisions = [decide(action) for action in question["action_requests"]]
         self.record.note(f"the reviewer decides {decisions}")
         return {"decisions": decisions}
 
