@@ -18,10 +18,10 @@ def form(request):
 
 @pytest.fixture(params=["sync", "async"])
 def run(request):
-    """Runs an agent on messages, a whole input or a Command."""
+    """Runs an agent on messages, a whole input, a Command or None."""
 
     def run(agent, given, config=None, **options):
-        if not isinstance(given, dict | Command):
+        if not isinstance(given, dict | Command | None):
             given = {"messages": given if isinstance(given, list) else [given]}
         if request.param == "sync":
             return agent.invoke(given, config or thread(), **options)

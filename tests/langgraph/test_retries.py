@@ -6,6 +6,7 @@ import contextlib
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, ToolRetryMiddleware
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
@@ -150,3 +151,41 @@ def test_one_answer_resumes_a_review_under_a_task(mode, stage):
 
     assert "__interrupt__" in start(BAD)
     assert (start(Command(resume="approve")), len(ran)) == (f"echo {BAD}", 1)
+
+
+@pytest.mark.parametrize("again", [False, True])
+@pytest.mark.parametrize("stage", ["pre", "post"])
+@pytest.mark.parametrize("inner", ["model", "stream", "node", "middleware", "graph"])
+def test_a_block_inside_an_unguarded_tool_leaves_no_call_without_a_result(run, service, inner, stage, again):
+    helper, prompts = Scripted(replies=[BAD]), [BAD if stage == "pre" else "go", "go"]
+
+    @tool
+    def delegate():
+        """Delegate."""
+        check, prompt = guard("agent" if inner == "graph" else "llm", stage), prompts.pop(0)
+        if inner in ("model", "stream"):
+            model = guardrail(check)(helper)
+            return str(list(model.stream(prompt)) if inner == "stream" else model.invoke(prompt))
+        form = "decorator" if inner == "graph" else inner
+        return str(build(form, [check], helper, checkpointer=False).invoke({"messages": [prompt]}))
+
+    model, config = Scripted(replies=[call({}, name="delegate")]), thread()
+    agent = create_agent(model, [delegate], checkpointer=InMemorySaver())
+    for given in ["hi", None][: 1 + again]:
+        with pytest.raises(GuardrailViolation):
+            run(agent, given, config)
+    run(agent, "next", config)
+    assert [message.type for message in model.seen[-1]] == ["human", "ai", "human"]
+    assert not model.seen[-1][1].tool_calls
+
+
+def test_a_tools_exception_keeps_its_type_across_an_outage(run, service, quick_retries):
+    ran, config = [], thread()
+    tools = [echo_tool(ran, lambda text: int(text))]
+    agent = build("middleware", [guard("tool", "post")], Scripted(replies=[call({"text": "a"})]), tools)
+    service.inject(Fault(status=500), times=3)
+    with pytest.raises(GuardrailError):
+        run(agent, "hi", config)
+    with pytest.raises(ValueError, match="invalid literal"):
+        run(agent, None, config)
+    assert len(ran) == 1

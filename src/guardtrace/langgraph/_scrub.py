@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, Final
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 from langgraph.channels import DeltaChannel
 
 from guardtrace._core.driver import AWAITING, Awaiting
@@ -36,17 +36,7 @@ async def scrub(
         update = messages_update(task, history, changed)
         if not isinstance(task.channels["messages"], DeltaChannel):  # It is stored as its writes alone.
             task.channels["messages"].update([update])
-        await _leave(task, io, update)
-
-
-async def withdraw(task: Task, io: Awaiting, caller: AIMessage) -> None:
-    """Replace the message that asked for a blocked tool call, if the run leaves it unanswered."""
-    if task.merges_messages_by_id():
-        tools = ", ".join(dict.fromkeys(call["name"] for call in caller.tool_calls))
-        note = f"[A guardrail stopped this step, which called {tools}. A call may have run.]"
-        # A call that has its result already, such as one that a reviewer rejected, must keep its place.
-        (emptied,) = placeholders([caller], task.read(["messages"])["messages"])
-        await _leave(task, io, [emptied.model_copy(update={"content": note})])
+        await leave(task, io, update)
 
 
 def place_of(message: BaseMessage, history: Sequence[Any]) -> int | None:
@@ -72,7 +62,7 @@ def messages_update(task: Task, history: Sequence[Any], changed: dict[int, BaseM
     return task.replacement("messages", [changed.get(at, message) for at, message in enumerate(history)])
 
 
-async def _leave(task: Task, io: Awaiting, update: Any) -> None:
+async def leave(task: Task, io: Awaiting, update: Any) -> None:
     """LangGraph applies this when a run next starts from the current checkpoint, and `get_state` shows it."""
 
     async def write(io: Awaiting) -> None:

@@ -23,6 +23,7 @@ from guardtrace.langgraph._adapters.agent_model import ModelStep
 from guardtrace.langgraph._adapters.agent_tool import guard_tool_step
 from guardtrace.langgraph._adapters.calls import without_refused_arguments
 from guardtrace.langgraph._adapters.relay import refuse
+from guardtrace.langgraph._blocks import inside_a_tool
 from guardtrace.langgraph._content.files import FILE_FIELDS
 from guardtrace.langgraph._content.messages import as_messages
 from guardtrace.langgraph._guarding import Guarding, past_retries
@@ -71,57 +72,57 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._name
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        return drive(self._model_call(BLOCKING, request, _awaitable(handler)))
+        return drive(self._hook(BLOCKING, self._model_call, request, _awaitable(handler)))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> Any:
-        return await self._model_call(AWAITING, request, handler)
+        return await self._hook(AWAITING, self._model_call, request, handler)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        return drive(guard_tool_step(self._guarding(BLOCKING), self._reducer, request, _awaitable(handler)))
+        return drive(self._hook(BLOCKING, guard_tool_step, self._reducer, request, _awaitable(handler)))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        return await guard_tool_step(self._guarding(AWAITING), self._reducer, request, handler)
+        return await self._hook(AWAITING, guard_tool_step, self._reducer, request, handler)
 
-    def _guarding(self, io: Awaiting) -> Guarding:
+    async def _before_agent(self, io: Awaiting, state: Any) -> Any:
+        return await self._hook(io, agent_steps.enter, self._record, state)
+
+    async def _after_agent(self, io: Awaiting, state: Any) -> Any:
+        return await self._hook(io, agent_steps.leave, state)
+
+    async def _hook(self, io: Awaiting, work: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         guarding = Guarding(self.guards, io)
         if guarding.task.run is None or self._record not in records_in(guarding.task):
             raise ConfigError("GuardrailMiddleware works only in the graph that create_agent made with it")
         guarding.record = ThreadRecord(guarding.task.read([self._record]).get(self._record))
         other_steps.quieten(guarding)
-        return guarding
+        with past_retries():
+            async with inside_a_tool(guarding.task, io):
+                return await work(guarding, *arguments)
 
-    async def _before_agent(self, io: Awaiting, state: Any) -> dict[str, Any]:
-        return await agent_steps.enter(self._guarding(io), self._record, state)
-
-    async def _after_agent(self, io: Awaiting, state: Any) -> dict[str, Any]:
-        return await agent_steps.leave(self._guarding(io), state)
-
-    async def _model_call(self, io: Awaiting, request: ModelRequest[Any], handler: Handler) -> Any:
-        guarding = self._guarding(io)
+    async def _model_call(self, guarding: Guarding, request: ModelRequest[Any], handler: Handler) -> Any:
         tools = {
             each["name"] if isinstance(each, dict) else each.name for each in request.tools if _is_named(each)
         }
         step = ModelStep(guarding, tools := tools | {*guarding.task.tool_names})
         system = [request.system_message] if request.system_message else []
         given = checked = [*system, *as_messages(request.messages)]
-        with past_retries():
-            try:
-                self._require(tools)
-                agent_steps.raise_refusal(guarding)
-                messages = await agent_steps.catch_up(guarding, without_refused_arguments(guarding, given))
-                checked = await self._check_prompt(step, messages, bool(system))
-                if checked != given:
-                    changes: Any = {"system_message": checked[0]} if system else {}
-                    request = request.override(**changes, messages=cast(Any, checked[len(system) :]))
-                response = await step.run(request, handler)
-            except GuardrailViolation as violation:
-                if violation.refusal is None or request.response_format:
-                    raise
-                if violation.stage == "pre" and len(step.prompt.messages) == len(given):
-                    checked = step.prompt.withheld()
-                response = ModelResponse([await refuse(io, violation)])
-            finally:
-                step.prompt.abandon()
+        try:
+            self._require(tools)
+            agent_steps.raise_refusal(guarding)
+            messages = await agent_steps.catch_up(guarding, without_refused_arguments(guarding, given))
+            checked = await self._check_prompt(step, messages, bool(system))
+            if checked != given:
+                changes: Any = {"system_message": checked[0]} if system else {}
+                request = request.override(**changes, messages=cast(Any, checked[len(system) :]))
+            response = await step.run(request, handler)
+        except GuardrailViolation as violation:
+            if violation.refusal is None or request.response_format:
+                raise
+            if violation.stage == "pre" and len(step.prompt.messages) == len(given):
+                checked = step.prompt.withheld()
+            response = ModelResponse([await refuse(guarding.io, violation)])
+        finally:
+            step.prompt.abandon()
         guarding.run.notes["answered", guarding.task.graph_key] = True
         agent_steps.note_answers(guarding, response.result)
         update = await agent_steps.remembered(guarding, self._record)

@@ -18,6 +18,8 @@ from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guards.actions import BlockAction
 from guardtrace.guards.guard import Guard, guards_of
 from guardtrace.langgraph._adapters.step_node import StepNode
+from guardtrace.langgraph._blocks import inside_a_tool
+from guardtrace.langgraph._compat.task import Task
 from guardtrace.langgraph._guarding import Guarding, past_retries
 from guardtrace.langgraph._jobs import previous_update
 from guardtrace.langgraph._state import VERDICTS_FIELD, StateCheck
@@ -38,6 +40,10 @@ class _GuardNode(StepNode):
     name: str | None
 
     async def step(self, io: Awaiting, state: Any) -> Any:
+        async with inside_a_tool(Task(), io):
+            return await self._step(io, state)
+
+    async def _step(self, io: Awaiting, state: Any) -> Any:
         files = None if self.attachments is None else entries_of(_take(self.attachments, state))
         guarding = Guarding(self.guards, io, state, files=files, act=self.on_violation is None)
         task, goto = guarding.task, self.on_pass

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import operator
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -14,16 +16,17 @@ from pydantic import ValidationError
 from guardtrace._core.driver import BLOCKING
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation, is_graph_signal
 from guardtrace.langgraph import _journal
+from guardtrace.langgraph._blocks import block_again, note_block, withdraw
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._content.messages import after_last, refusal_note, rewrite
 from guardtrace.langgraph._guarding import Guarding, past_retries
-from guardtrace.langgraph._journal import MISSING, Journal
+from guardtrace.langgraph._journal import Journal
 from guardtrace.langgraph._results import check_arguments, check_failure, check_result, text_of
-from guardtrace.langgraph._scrub import scrub, withdraw
-from guardtrace.verdict import Scope, Verdict
+from guardtrace.langgraph._scrub import scrub
+from guardtrace.verdict import Scope
 
 _RAISED: Final = "__guardtrace_raised__"
-"""The one key of a result that stands for an exception's text."""
+"""The one key of a result that stands for an exception: its text, and its type's module and name."""
 _REFUSED: Final = "refused calls"
 """The run's note of the calls whose arguments were refused, by id."""
 
@@ -58,11 +61,7 @@ class GuardedCall:
     async def _run(self, journal: Journal | None, key: str) -> Any:
         guarding, heard = self.guarding, None
         try:
-            if journal and (blocked := journal.entry("blocked", key)) is not MISSING:
-                title, detail, name, scope, stage = blocked
-                raise GuardrailViolation(
-                    title, detail, Verdict(False, guardrail=name), scope, stage, self.tool
-                )
+            block_again(journal, key, self.tool)
             given, self.arguments = self.arguments, await self._checked_arguments()
             hold = any(guarding.buffers_output(scope, self.tool) for scope in self.scopes)
             heard = await self._start_run() if hold else None
@@ -99,13 +98,14 @@ class GuardedCall:
                 raise ConfigError(
                     f"after an action changed them, the arguments of {self.tool!r} do not fit: {fields}"
                 )
-            return {_RAISED: text_of(raised[0])}
+            return {_RAISED: [text_of(raised[0]), type(raised[0]).__module__, type(raised[0]).__qualname__]}
 
         result = raw = await guarding.produce(attempt, hold, journal, *self.identity, self.arguments)
         if type(raw) is dict and raw.keys() == {_RAISED}:
-            text = await check_failure(guarding, self.tool, self.arguments, raw[_RAISED])
+            said, *kind = raw[_RAISED]
+            text = await check_failure(guarding, self.tool, self.arguments, said)
             guarding.produced = None
-            raise raised[0] if raised and text == raw[_RAISED] else _saying(text, raised)
+            raise raised[0] if raised and text == said else _saying(text, raised, *kind)
         if not self.is_data(raw):
             return raw
         for scope in self.scopes:
@@ -145,8 +145,7 @@ class GuardedCall:
             if found := self._caller():
                 await withdraw(task, io, found[0])
             if journal:
-                entry = [*error.args[:2], error.verdict.guardrail, error.scope, error.stage]
-                await _journal.try_to_write(task, io, "blocked", key, entry)
+                await note_block(task, io, key, error)
                 await journal.stop(task, io, paused=False, wait=False)
         elif journal and isinstance(error, GuardrailError | asyncio.CancelledError):
             if self.guarding.produced:  # It waits here, unjudged, for the next attempt.
@@ -190,8 +189,10 @@ def without_refused_arguments(guarding: Guarding, messages: list[BaseMessage]) -
     return [*messages[: end - 1], caller, *messages[end:]]
 
 
-def _saying(text: str, raised: Sequence[Exception]) -> Exception:
+def _saying(text: str, raised: Sequence[Exception], module: str, name: str) -> Exception:
     """An exception with this text, and of the tool's own type where that can be made of a text."""
     with contextlib.suppress(Exception):
-        return type(raised[0])(text)
+        kind = type(raised[0]) if raised else operator.attrgetter(name)(sys.modules[module])
+        if issubclass(kind, Exception):
+            return kind(text)
     return ToolException(text)

@@ -20,6 +20,7 @@ from guardtrace.langgraph._adapters.exchange import Exchange
 from guardtrace.langgraph._adapters.pump import blocking, either, from_provider
 from guardtrace.langgraph._adapters.relay import NotStreamed, Relay, or_refusal, refuse, report_usage
 from guardtrace.langgraph._adapters.streams import released, streams_early
+from guardtrace.langgraph._blocks import inside_a_tool
 from guardtrace.langgraph._compat import listeners, models, unsupported
 from guardtrace.langgraph._compat.views import subclass, view
 from guardtrace.langgraph._content.files import supplied, with_files
@@ -102,6 +103,15 @@ async def call_whole(
     exchange: Exchange, call: Callable[[Any, RunnableConfig], Any], input: Any, config: Any, options: Any
 ) -> Any:
     """Check a prompt, make the call, and make sure that what it returned was checked."""
+    if not exchange.owns_prompt:  # Middleware sees to the tool around it.
+        return await _call_whole(exchange, call, input, config, options)
+    async with inside_a_tool(exchange.guarding.task, exchange.guarding.io, own_step=True):
+        return await _call_whole(exchange, call, input, config, options)
+
+
+async def _call_whole(
+    exchange: Exchange, call: Callable[[Any, RunnableConfig], Any], input: Any, config: Any, options: Any
+) -> Any:
     io, config = exchange.guarding.io, ensure_config(config)
     try:
         given = prompt_messages(input)
@@ -167,6 +177,9 @@ class _Layer:
                 # Contexts are never held across a yield, where they would reach the caller.
                 with listeners.within(config):
                     exchange = self._begin(io, config or RunnableConfig())
+                    await cleanup.enter_async_context(
+                        inside_a_tool(exchange.guarding.task, io, own_step=True)
+                    )
                     cleanup.callback(exchange.prompt.abandon)
                     cleanup.push_async_callback(report_usage, io, exchange.unused, config)
                     messages = await exchange.before(prompt_messages(input))

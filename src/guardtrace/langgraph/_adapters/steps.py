@@ -18,6 +18,7 @@ from guardtrace.guards.guard import Guard
 from guardtrace.guards.memory import RunMemory
 from guardtrace.guards.receipts import ThreadRecord
 from guardtrace.langgraph._adapters.step_node import StepNode
+from guardtrace.langgraph._blocks import inside_a_tool
 from guardtrace.langgraph._compat.task import Task
 from guardtrace.langgraph._content.files import INPUT_FILES, Finder
 from guardtrace.langgraph._content.messages import as_messages
@@ -76,11 +77,11 @@ class Step(StepNode):
         run = run if isinstance(run, HeldRun) and run.guards is self.guards else HeldRun(self.guards)
         guarding.record = ThreadRecord(hidden.get(RECEIPTS))
         check = run.check = StateCheck(guarding, task.read(self.fields), every_field=True)
+        seen = set(_seen(guarding.run, hidden)) if self.stage == "post" else None
         try:
             with past_retries():
-                passed = await self._check(
-                    check, set(_seen(guarding.run, hidden)) if self.stage == "post" else None
-                )
+                async with inside_a_tool(task, io):
+                    passed = await self._check(check, seen)
         except GuardrailViolation:
             run.blocked = True
             raise
