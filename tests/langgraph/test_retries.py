@@ -155,7 +155,7 @@ def test_one_answer_resumes_a_review_under_a_task(mode, stage):
 
 @pytest.mark.parametrize("again", [False, True])
 @pytest.mark.parametrize("stage", ["pre", "post"])
-@pytest.mark.parametrize("inner", ["model", "stream", "node", "middleware", "graph"])
+@pytest.mark.parametrize("inner", ["model", "stream", "function", "node", "middleware", "graph"])
 def test_a_block_inside_an_unguarded_tool_leaves_no_call_without_a_result(run, service, inner, stage, again):
     helper, prompts = Scripted(replies=[BAD]), [BAD if stage == "pre" else "go", "go"]
 
@@ -163,6 +163,8 @@ def test_a_block_inside_an_unguarded_tool_leaves_no_call_without_a_result(run, s
     def delegate():
         """Delegate."""
         check, prompt = guard("agent" if inner == "graph" else "llm", stage), prompts.pop(0)
+        if inner == "function":
+            return guardrail(guard("tool", stage))(lambda text: helper.invoke(text).text)(prompt)
         if inner in ("model", "stream"):
             model = guardrail(check)(helper)
             return str(list(model.stream(prompt)) if inner == "stream" else model.invoke(prompt))
@@ -183,9 +185,10 @@ def test_a_tools_exception_keeps_its_type_across_an_outage(run, service, quick_r
     ran, config = [], thread()
     tools = [echo_tool(ran, lambda text: int(text))]
     agent = build("middleware", [guard("tool", "post")], Scripted(replies=[call({"text": "a"})]), tools)
-    service.inject(Fault(status=500), times=3)
+    service.inject(Fault(status=500), times=None)
     with pytest.raises(GuardrailError):
         run(agent, "hi", config)
+    service.clear_faults()
     with pytest.raises(ValueError, match="invalid literal"):
         run(agent, None, config)
     assert len(ran) == 1

@@ -46,7 +46,7 @@ def block_again(journal: Journal | None, key: str, tool: str | None = None) -> N
 
 @contextlib.asynccontextmanager
 async def inside_a_tool(innermost: Task, io: Awaiting, *, own_step: bool = False) -> AsyncIterator[None]:
-    """For a model or an agent that a tool may have called. `own_step` says that the tool may be this task."""
+    """For a guarded call that a tool may have made. `own_step` says that the tool may be this task."""
     tasks = [task for task in list(innermost.lineage())[not own_step :] if task.checkpointer]
     for task in tasks if tasks and innermost.resuming else ():
         if (caller := _last_reply(task)[0]) and caller.text.startswith(_WITHDRAWN):

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from guardtrace._core.driver import BLOCKING
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation, is_graph_signal
 from guardtrace.langgraph import _journal
-from guardtrace.langgraph._blocks import block_again, note_block, withdraw
+from guardtrace.langgraph._blocks import block_again, inside_a_tool, note_block, withdraw
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._content.messages import after_last, refusal_note, rewrite
 from guardtrace.langgraph._guarding import Guarding, past_retries
@@ -52,11 +52,10 @@ class GuardedCall:
         guarding = self.guarding
         applies = any(guarding.at(scope, stage) for scope in self.scopes for stage in ("pre", "post"))
         journal = await Journal.of(guarding.task, guarding.io) if applies else None
-        if journal is None:
-            with past_retries():
-                return await self._run(None, "")
-        with past_retries(), journal.flight():
-            return await self._run(journal, journal.next_key("call", *self.identity, self.arguments))
+        key = journal.next_key("call", *self.identity, self.arguments) if journal else ""
+        with past_retries(), journal.flight() if journal else contextlib.nullcontext():
+            async with inside_a_tool(guarding.task, guarding.io, own_step=self.call_id is None):
+                return await self._run(journal, key)
 
     async def _run(self, journal: Journal | None, key: str) -> Any:
         guarding, heard = self.guarding, None
