@@ -17,6 +17,7 @@ WESTERN = [
     "name,mail\r\nZoë,zoe@example.com\r\n",
     "# für später\nUIPATH_URL=http://127.0.0.1/org/tenant\n",
     '{"text": "José\u2019s résumé", "expect": "passed"}',
+    '{"text": "\\udbfd\\udde0", "expect": "passed"}\n',
     "plain " * 100_000 + "then a café",
 ]
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"))

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Final
 
-_READ: Final = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
+_READ: Final = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 # Nearly any bytes are valid Windows-1252. These candidates keep other scripts from being misread as that.
 _REFUSED: Final = ("cp1251", "cp932", "gb18030", "cp949")
 
