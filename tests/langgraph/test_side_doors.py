@@ -69,7 +69,9 @@ def test_a_decision_model_does_not_get_a_blocked_prompt(run):
     seen = []
 
     class Classifier(BaseDecisionModel):
-        _provider = "scripted"
+        @property
+        def _provider(self):
+            return "scripted"
 
         def _classify(self, state, questions):
             seen.append(state)

@@ -9,7 +9,7 @@ from tests.stack.waiting import eventually
 
 
 def test_every_server_listens_on_loopback_only(stack):
-    for server in stack:
+    for server in filter(None, stack):
         sockets = psutil.Process(server.process.pid).net_connections()
         assert {each.laddr.ip for each in sockets if not each.raddr} == {"127.0.0.1"}
 

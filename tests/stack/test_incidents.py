@@ -33,6 +33,7 @@ def agent(collector, service, fault=None):
     """Gives a function that makes runs, each through these guards and then through them again."""
     with pytest.MonkeyPatch.context() as patch, Sandbox(phrases=[BAD]) as sandbox:
         patch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+        patch.setattr("guardtrace.telemetry.counts._versions", set())  # As in a process of its own.
         telemetry = build_providers(service, otlp=True)
         providers = {"tracer_provider": telemetry.tracer_provider, "meter_provider": telemetry.meter_provider}
         if fault:
