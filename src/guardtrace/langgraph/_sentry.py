@@ -24,7 +24,7 @@ from guardtrace._core.driver import BLOCKING, drive
 from guardtrace._core.payload import to_text
 from guardtrace.errors import STOPS, ConfigError, is_graph_signal
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.question import in_a_guard, inside_a_guard
+from guardtrace.guards.question import in_a_guard
 from guardtrace.guards.receipts import CLEARED, ThreadRecord
 from guardtrace.guards.runner import must_stop
 from guardtrace.langgraph._checking import Checking, trust_own
@@ -58,7 +58,6 @@ class ToolCall:
 
 _calls: Final[ContextVar[tuple[ToolCall, ...]]] = ContextVar("guardtrace_calls", default=())
 _in_hand: Final[ContextVar[tuple[Guard, ...]]] = ContextVar("guardtrace_in_hand", default=())
-stood_down: Final = inside_a_guard
 
 
 def model_in_hand(guards: Sequence[Guard]) -> AbstractContextManager[None]:

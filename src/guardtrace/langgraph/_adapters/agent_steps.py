@@ -13,7 +13,7 @@ from guardtrace.langgraph._checking import Checking
 from guardtrace.langgraph._content.files import FILE_FIELDS, Finder
 from guardtrace.langgraph._content.keys import keys_in
 from guardtrace.langgraph._content.messages import Reading, after_last, as_messages, refusal_message
-from guardtrace.langgraph._guarding import Guarding, past_retries
+from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._history import History
 from guardtrace.langgraph._journal import Journal
 from guardtrace.langgraph._prompt import Prompt
@@ -33,17 +33,16 @@ class FileField:
 async def enter(guarding: Guarding, field: str, state: Any) -> dict[str, Any]:
     """Check the input at agent scope, and deal with the history before other middleware reads it."""
     check, refusal = StateCheck(guarding, state), None
-    with past_retries():
-        try:
-            if guards := [guard for guard in guarding.at("agent", "pre") if not guard.run_in_parallel]:
-                await check.run("agent", "pre", guards)
-        except GuardrailViolation as violation:
-            if violation.refusal is None:
-                raise
-            check.withhold()
-            refusal = [violation.title, violation.refusal, violation.verdict.guardrail]
-        holding = [guard for guard in guarding.at("llm", "pre") if guard.buffers_output]
-        check.messages = await Prompt(guarding, "llm", holding).prepare(check.messages)
+    try:
+        if guards := [guard for guard in guarding.at("agent", "pre") if not guard.run_in_parallel]:
+            await check.run("agent", "pre", guards)
+    except GuardrailViolation as violation:
+        if violation.refusal is None:
+            raise
+        check.withhold()
+        refusal = [violation.title, violation.refusal, violation.verdict.guardrail]
+    holding = [guard for guard in guarding.at("llm", "pre") if guard.buffers_output]
+    check.messages = await Prompt(guarding, "llm", holding).prepare(check.messages)
     return check.update() | await remembered(guarding, field, refusal)
 
 
@@ -64,19 +63,18 @@ async def leave(guarding: Guarding, state: Any) -> dict[str, Any]:
     if not (places and guards):
         return {}
     judged = [messages[at] for at in places]
-    with past_retries():
-        checking = await Checking.open(
-            guarding, guards, "agent", "post", judged, input="", skip_calls=set(task.tool_names)
-        )
-        try:
-            checked = await checking.finish()
-        except GuardrailViolation as violation:
-            if violation.refusal is None or state.get("structured_response") is not None:
-                raise
-            checked = [refusal_message(violation).model_copy(update={"id": each.id}) for each in judged]
-        changed = {at: now for at, now in zip(places, checked, strict=True) if now is not messages[at]}
-        if changed and task.feeds_a_job:
-            raise ConfigError("a job's output cannot be changed after other middleware; put the guards first")
+    checking = await Checking.open(
+        guarding, guards, "agent", "post", judged, input="", skip_calls=set(task.tool_names)
+    )
+    try:
+        checked = await checking.finish()
+    except GuardrailViolation as violation:
+        if violation.refusal is None or state.get("structured_response") is not None:
+            raise
+        checked = [refusal_message(violation).model_copy(update={"id": each.id}) for each in judged]
+    changed = {at: now for at, now in zip(places, checked, strict=True) if now is not messages[at]}
+    if changed and task.feeds_a_job:
+        raise ConfigError("a job's output cannot be changed after other middleware; put the guards first")
     return {"messages": messages_update(task, state["messages"], changed)} if changed else {}
 
 

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting
 from guardtrace.errors import GuardrailViolation
-from guardtrace.langgraph import _sentry
+from guardtrace.guards.question import inside_a_guard
 from guardtrace.langgraph._adapters.chunks import Chunks, as_chunk
 from guardtrace.langgraph._adapters.pump import blocking, either
 from guardtrace.langgraph._compat.listeners import ambient, muted
@@ -71,7 +71,7 @@ async def refuse(
     io: Awaiting, violation: GuardrailViolation, config: RunnableConfig | None = None
 ) -> AIMessage:
     """Say a refusal as a model would, so that it streams like any other reply."""
-    with _sentry.stood_down():
+    with inside_a_guard():
         said: AIMessage = await io.call(Relay.of(refusal_message(violation)), "invoke", [], config)
     return said
 
@@ -98,5 +98,5 @@ async def report_usage(io: Awaiting, unused: Sequence[BaseMessage], config: Runn
         if "total_tokens" in (usage := getattr(reply, "usage_metadata", None) or {}):
             named = {key: value for key, value in reply.response_metadata.items() if key.startswith("model")}
             empty = AIMessage("", usage_metadata=usage, response_metadata=named)
-            with _sentry.stood_down():
+            with inside_a_guard():
                 await io.call(Relay.of(empty), "invoke", [], muted({**ambient(), **(config or {})}))
