@@ -26,6 +26,11 @@ def mask(scope, stage=None):
     return guard(scope, stage, MaskAction(), check=pii(["Email"], local=True))
 
 
+def conversation(model):
+    """The last prompt without its system message, which only some versions of deepagents send."""
+    return [message.content for message in model.seen[-1] if message.type != "system"]
+
+
 class Answer(BaseModel):
     text: str
 
@@ -90,7 +95,7 @@ class TestADeepAgent:
         agent = deep(guard(scope, None, REFUSE), model := Scripted(replies=[ANSWER]))
         assert [is_refusal(run(agent, given)["messages"][-1]) for given in (BAD, "hi")] == [True, True]
         run(agent, "fair")
-        assert last_prompt(model)[1:] == [REMOVED, SORRY, "hi", SORRY, "fair"]
+        assert conversation(model) == [REMOVED, SORRY, "hi", SORRY, "fair"]
         assert BAD not in repr(agent.get_state(thread()).values)
 
     def test_has_a_call_refused_and_keeps_none_of_it(self, run):
@@ -106,7 +111,7 @@ class TestADeepAgent:
         agent = deep(mask(scope, "pre"), model := Scripted())
         run(agent, ANN)
         run(agent, f"bob@example.com, {ANN}")
-        assert last_prompt(model)[1:] == ["[Email_1]", "done", "[Email_2], [Email_1]"]
+        assert conversation(model) == ["[Email_1]", "done", "[Email_2], [Email_1]"]
         assert ANN not in repr(agent.get_state(thread()).values)
 
     def test_is_told_that_its_subagents_call_was_refused(self, delegating, run):
