@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
 import orjson
-from pydantic import SerializerFunctionWrapHandler, field_serializer
+from pydantic import SerializerFunctionWrapHandler, field_serializer, field_validator
 from pydantic_core import to_jsonable_python
 from uipath.platform.action_center.tasks import TaskRecipient
 from uipath.platform.common import CreateEscalation, UiPathConfig, UiPathUrl
@@ -133,6 +133,19 @@ class ReviewTask(CreateEscalation):
     @field_serializer("recipient", mode="wrap")
     def _plain_recipient(self, recipient: Any, write: SerializerFunctionWrapHandler) -> Any:
         return to_jsonable_python(write(recipient))
+
+    @field_validator("recipient", mode="before")
+    @classmethod
+    def _recipient_from_redis(cls, recipient: Any) -> Any:
+        """Redis's serialiser stores a nested model as a constructor call, which LangGraph leaves unmade.
+
+        Its arguments go by the fields' names, where `TaskRecipient` takes only their aliases.
+        """
+        if isinstance(recipient, dict) and recipient.get("type") == "constructor":
+            recipient = recipient.get("kwargs")
+        if isinstance(recipient, dict):
+            return TaskRecipient.model_validate(recipient, by_name=True)
+        return recipient
 
 
 def read_answer(answer: Any) -> tuple[str | None, Any]:
