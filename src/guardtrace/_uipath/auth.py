@@ -18,6 +18,7 @@ from urllib.parse import urlencode
 from pydantic import ValidationError
 from uipath.platform.common import TokenData
 
+from guardtrace._uipath import isolation
 from guardtrace._uipath.settings import Credentials, Settings
 from guardtrace._uipath.transport import Transport
 from guardtrace._uipath.wire import Failure, failure_of
@@ -129,7 +130,9 @@ class _Fetched:
     def _join_fetch(self) -> concurrent.futures.Future[str | Failure]:
         fetcher = os.getpid(), self._transport.lasting_loop()
         if self._fetch is None or self._fetch.done() or self._fetcher != fetcher:
-            self._fetch, self._fetcher = asyncio.run_coroutine_threadsafe(self._renew(), fetcher[1]), fetcher
+            context = isolation.trace_context()  # The finished future keeps its task's context.
+            self._fetch = context.run(asyncio.run_coroutine_threadsafe, self._renew(), fetcher[1])
+            self._fetcher = fetcher
         return self._fetch
 
     def _pause(self, failure: Failure, setbacks: int) -> None:
@@ -161,7 +164,7 @@ class _Fetched:
         }
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         try:
-            async with asyncio.timeout(_FETCH_SECONDS):
+            async with isolation.timeout(_FETCH_SECONDS):
                 response = await self._transport.send(
                     "POST", credentials.url, [urlencode(form).encode()], headers
                 )
@@ -195,4 +198,5 @@ async def _watch(fetch: concurrent.futures.Future[str | Failure], seconds: float
 
     fetch.add_done_callback(wake)
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(done.wait(), seconds)
+        async with isolation.timeout(seconds):
+            await done.wait()

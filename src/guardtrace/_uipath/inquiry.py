@@ -7,6 +7,7 @@ from pydantic_core import to_json
 from guardtrace._core.check import Decision
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.files import BATCH_SIZE, MAX_FILES, Reference
+from guardtrace._uipath import isolation
 from guardtrace._uipath.service import Call, Service
 from guardtrace._uipath.wire import Answer, Definition, Failure, request_body
 from guardtrace.telemetry.recorder import unobserved_http
@@ -35,7 +36,7 @@ class Inquiry:
         references = self._files.references
         try:
             with unobserved_http():
-                async with asyncio.timeout_at(call.deadline):
+                async with isolation.timeout_at(call.deadline):
                     if len(references) > BATCH_SIZE:
                         refused = await self._refused_among(_batches(references))
                     else:

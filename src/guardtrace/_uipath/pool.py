@@ -13,6 +13,7 @@ from yarl import URL
 from guardtrace._core.driver import after_fork, background_loop
 from guardtrace._uipath import transport
 from guardtrace._uipath.eager import REQUEST_CLASS
+from guardtrace._uipath.isolation import in_trace_context
 from guardtrace._uipath.settings import Route, route_to
 from guardtrace._uipath.transport import CHUNK_BYTES, chunks
 from guardtrace._uipath.wire import Failure, Response
@@ -44,6 +45,11 @@ class Pool:
         return background_loop()
 
     async def send(
+        self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
+    ) -> Response | Failure:
+        return await in_trace_context(self._exchange(method, url, body, headers))
+
+    async def _exchange(
         self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
     ) -> Response | Failure:
         held = self._sessions.get(asyncio.get_running_loop()) or await self._open()

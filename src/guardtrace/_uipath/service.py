@@ -11,7 +11,7 @@ from typing import Final
 
 from uipath.platform.constants import HEADER_TRACEPARENT_ID
 
-from guardtrace._uipath import wire
+from guardtrace._uipath import isolation, wire
 from guardtrace._uipath.auth import Auth
 from guardtrace._uipath.breaker import Breaker
 from guardtrace._uipath.pacing import Pacer
@@ -127,7 +127,7 @@ class Service:
         url = settings.url.with_name("definitions")
         await asyncio.to_thread(self._transport.prepare, url)
         with unobserved_http(), contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with isolation.timeout(seconds):
                 if isinstance(token := await auth.token((), seconds), str):
                     response = await self._transport.send(
                         "GET", url, (), _headers(settings, token, False, {})
@@ -185,7 +185,7 @@ class Service:
         call = Call(check, _PROBE_TEXT, None, seconds, asyncio.get_running_loop().time() + seconds)
         body = wire.request_body(check, "guardtrace probe", call.text, None, False)
         with unobserved_http(), contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(call.deadline):
+            async with isolation.timeout_at(call.deadline):
                 await self._attempt(call, body, 0, _Tries())
 
     def _fix_settings(self) -> Settings:
