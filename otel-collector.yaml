@@ -40,6 +40,7 @@ processors:
               "guardrail.attachments.flagged", "guardrail.attachments.inline",
               "guardrail.attachments.names_truncated", "guardrail.attachments.unsupported_type",
               "guardrail.attachments.rejected_ids", "guardrail.attachments.reused",
+              "guardrail.attachments.withheld",
               "guardrail.requests", "guardrail.input.length",
               "guardrail.request.attachments", "guardrail.request.attempt",
               "guardrail.error.allowed", "error.type", "http.response.status_code",

@@ -3,6 +3,7 @@
 import asyncio
 
 REMOVED = "[Removed by a guardrail.]"
+WITHHELD = "[A file was withheld, because a guardrail could not read it.]"
 
 
 def last_prompt(model):

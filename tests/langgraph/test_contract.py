@@ -180,7 +180,7 @@ def test_a_rewrite_is_all_that_goes_on(form, run, scope, stage):
 def test_a_rewrite_changes_one_block_and_keeps_the_rest(form, run):
     model = Scripted(replies=[reply := call({"text": "a"}, {"text": BAD}, text="on it")])
     ran = []
-    agent = build(form, [guard("llm", None, Censor())], model, [echo_tool(ran)])
+    agent = build(form, [guard("llm", None, Censor(), on_degraded="allow")], model, [echo_tool(ran)])
     given = HumanMessage([text("keep"), IMAGE, text(BAD)], id="mine", name="ann")
     result = run(agent, given)
     assert model.seen[0] == [HumanMessage([text("keep"), IMAGE, text("[censored]")], id="mine", name="ann")]

@@ -13,7 +13,7 @@ from guardtrace import Guard, GuardrailClient, GuardrailViolation, MaskAction, p
 from guardtrace.guards import memory
 from guardtrace.langgraph import guardrail
 from tests.langgraph.agents import Scripted, build, call, echo_tool, stored, thread
-from tests.langgraph.received import REMOVED, all_seen, last_prompt
+from tests.langgraph.received import REMOVED, WITHHELD, all_seen, last_prompt
 from tests.langgraph.test_streaming import ROUTES
 from tests.support import BAD, inputs, judge
 
@@ -96,11 +96,12 @@ class TestAConversation:
         await asyncio.gather(*(agent.ainvoke(turn, thread(str(n))) for n, turn in enumerate(turns)))
         assert [prompt[0].text for prompt in model.seen] == ["[Email_1], [Email_2]"] * 8
 
-    def test_has_text_blocks_masked_and_other_blocks_kept(self, form, scope, run, mask):
+    def test_has_text_blocks_masked_and_an_unread_image_withheld(self, form, scope, run, mask):
         image = {"type": "image", "url": "https://example.com/a.png"}
         given = HumanMessage([{"type": "text", "text": ANN}, image, f"{BOB} {ANN}"])
         run(build(form, [mask(scope, "pre")], model := Scripted()), given)
-        assert last_prompt(model) == [[{"type": "text", "text": "[Email_1]"}, image, "[Email_2] [Email_1]"]]
+        note = {"type": "text", "text": WITHHELD}
+        assert last_prompt(model) == [[{"type": "text", "text": "[Email_1]"}, note, "[Email_2] [Email_1]"]]
 
     def test_has_an_answer_masked_with_the_inputs_placeholders(self, form, scope, run, mask):
         agent = build(form, [mask(scope)], Scripted(replies=[f"{BOB} is not {ANN}"]))

@@ -7,7 +7,7 @@ from typing import Any, Final, Self, TypeVar
 from guardtrace._core.check import Check, Decision
 from guardtrace._core.data import Data
 from guardtrace._core.driver import Awaiting
-from guardtrace._core.files import Files
+from guardtrace._core.files import UNJUDGED, Files
 from guardtrace.errors import GuardrailError
 from guardtrace.telemetry.facts import ActionKind, Findings, Mode, Outcome, Part, Run, SkipReason, Subject
 from guardtrace.telemetry.recorder import Recorder, Recording
@@ -108,7 +108,12 @@ class Evaluation:
         self.result.trace_id = self.recording.trace_id
 
     def finish(
-        self, *, action: ActionKind | None = None, allowed: bool = False, skipped: SkipReason | None = None
+        self,
+        *,
+        action: ActionKind | None = None,
+        allowed: bool = False,
+        skipped: SkipReason | None = None,
+        withheld: int = 0,
     ) -> None:
         result, error = self.result, None
         outcome: Outcome
@@ -137,13 +142,14 @@ class Evaluation:
                 self.input_length,
                 skipped,
                 tuple(ledger.reused.values()),
+                withheld,
             )
         )
 
     def conclude(self, decision: Decision) -> None:
         self.recording.stop_clock()
         files = self.files.results()
-        degraded = _any_of(files, ("malformed", "rejected", "unanswered"))
+        degraded = _any_of(files, UNJUDGED)
         trace_id = self.recording.trace_id
         passed, reason, findings = decision
         self.result = Verdict(

@@ -12,12 +12,12 @@ from uipath.platform.attachments import Attachment
 
 from guardtrace._core.payload import digest, well_formed
 from guardtrace.telemetry.facts import AppliesTo, Gate, ScopeSource
-from guardtrace.verdict import FileResult, FileStatus, Scope
+from guardtrace.verdict import FileResult, FileStatus, Scope, Verdict
 
 MAX_FILES: Final = 100
 BATCH_SIZE: Final = 5
 MAX_NAME_UNITS: Final = 260
-
+UNJUDGED: Final[tuple[FileStatus, ...]] = ("malformed", "rejected", "unanswered")
 
 _UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EXTENSION: Final = re.compile(r"\.[A-Za-z0-9]{1,16}\Z")
@@ -76,6 +76,8 @@ class Files:
     """The ledger of one evaluation's files. Each reference starts out unanswered."""
 
     gate: Gate
+    reads_embedded: bool = True
+    """Whether embedded files are in scope. They are part of the data, so tool scope does not gate them."""
     reads_local: bool = False
     known: Mapping[str, FileStatus] = field(default_factory=dict)
     """What receipts say of files that need not be sent again, by key."""
@@ -96,7 +98,7 @@ class Files:
         local = entry if self.reads_local and isinstance(entry, Inline | Path) else None
         key = file_id or (_local_key(local) if local else "")
         status: FileStatus | None = None
-        if self.gate != "open":
+        if not (self.reads_embedded if isinstance(entry, Inline) else self.gate == "open"):
             status = "gated"
         elif not key:
             status = "malformed"
@@ -154,7 +156,9 @@ def plan_files(
 ) -> Files:
     """Gate and project the attachments. Never raises: what cannot be read is counted as malformed."""
     gate: Gate = "prompts_only" if applies_to == "prompts" else "open"
-    files = Files("tool_scope" if scope == "tool" and not tool_files else gate, reads_local, known or {})
+    if scope == "tool" and not tool_files:
+        gate = "tool_scope"
+    files = Files(gate, applies_to != "prompts", reads_local, known or {})
     for entry in entries_of(attachments):
         files.add(entry)
     return files
@@ -178,6 +182,15 @@ def entries_of(attachments: Any) -> list[Any]:
     except Exception:
         entries.append(None)
     return entries
+
+
+def unread_embedded(attachments: object, verdict: Verdict) -> frozenset[str]:
+    """The keys of the embedded files that were in scope of this verdict, and that its check did not read."""
+    return frozenset(
+        entry.key
+        for entry, file in zip(entries_of(attachments), verdict.files, strict=False)
+        if isinstance(entry, Inline) and file.status in UNJUDGED
+    )
 
 
 def id_of(entry: object) -> str | None:

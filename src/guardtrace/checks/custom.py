@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from guardtrace._core.check import Check, Decision
 from guardtrace._core.driver import Awaiting, Blocking
 from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.words import one_of
 from guardtrace._local import functions
 from guardtrace._local.findings import labels
 from guardtrace._local.functions import TextFunction
@@ -25,6 +26,7 @@ class CustomCheck(Check):
 
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
         text, seconds = await evaluation.text(io), evaluation.seconds
+        evaluation.files.answers.update(dict.fromkeys(evaluation.files.answers, "rejected"))
         if not isinstance(io, Blocking):
             outcome = await within(seconds, functions.call_async(self.function, text))
         elif isinstance(result := functions.call(self.function, text), Awaitable):
@@ -39,7 +41,11 @@ class CustomCheck(Check):
 
 
 def custom_check(
-    function: TextFunction, *, name: str = "Custom check", description: str | None = None
+    function: TextFunction,
+    *,
+    name: str = "Custom check",
+    description: str | None = None,
+    applies_to: str | None = None,
 ) -> CustomCheck:
     """Make a check of your own function, such as a classifier or another vendor's API.
 
@@ -49,7 +55,17 @@ def custom_check(
             else, and any exception, is a `rule_error`.
         name: What spans, metrics and messages call the check.
         description: Shown to a reviewer.
+        applies_to: `Prompts` leaves files out of scope. By default they are in scope, and since the function
+            receives only text, a file makes the verdict degraded.
     """
     if not functions.takes_text(function):
         raise ConfigError(f"guardrail {name!r}: custom_check needs a function of one parameter, the text")
-    return CustomCheck(name=name, validator="custom", description=description or "", function=function)
+    scope = one_of(applies_to or "both", ("prompts", "both"), "applies_to")
+    return CustomCheck(
+        name=name,
+        validator="custom",
+        description=description or "",
+        function=function,
+        applies_to="prompts" if scope == "prompts" else "both",
+        applies_to_source="explicit" if applies_to else "absent",
+    )

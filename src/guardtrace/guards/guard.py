@@ -22,6 +22,7 @@ from guardtrace.telemetry.recorder import logger
 from guardtrace.verdict import Scope, Stage
 
 Policy = Literal["raise", "allow"]
+OnDegraded = Literal["withhold", "allow", "raise"]
 Streaming = Literal["whole", "windows"]
 _MODES: Final[tuple[Mode, ...]] = get_args(Mode)
 _POLICIES: Final[tuple[Policy, ...]] = ("raise", "allow")
@@ -43,7 +44,9 @@ class Guard:
         tools: Tools or their names. Naming any means tool scope.
         on_error: `allow` goes on unchecked when there is no verdict. By default only a guard that
             logs does so, and only in an outage.
-        on_degraded: `raise` makes an unjudged file an error.
+        on_degraded: What becomes of a file that the check could not read. `withhold` replaces one that is
+            embedded in a message by a short note, `allow` lets it go on, and `raise` makes it an error.
+            By default `withhold`, or `allow` for a guard that only logs.
         enabled_for_evals: False skips the guard in UiPath's evaluation runs.
         tool_files: At tool scope, send those of the run's files that the call mentions by id.
         stream: `whole` holds an answer back until it has passed. `windows` streams it while it is judged.
@@ -64,7 +67,7 @@ class Guard:
         scopes: Iterable[str] | None = None,
         tools: Iterable[Any] | None = None,
         on_error: Policy | None = None,
-        on_degraded: Policy = "allow",
+        on_degraded: OnDegraded | None = None,
         enabled_for_evals: bool = True,
         tool_files: bool = False,
         stream: Streaming = "whole",
@@ -85,7 +88,11 @@ class Guard:
         self.tools = None if tools is None else _tool_keys(tools)
         self.scopes = self._scopes(scopes)
         self.on_error = on_error and one_of(on_error, _POLICIES, "on_error")
-        self.on_degraded = one_of(on_degraded, _POLICIES, "on_degraded")
+        self.on_degraded = one_of(
+            on_degraded or ("allow" if self.action.kind == "log" else "withhold"),
+            get_args(OnDegraded),
+            "on_degraded",
+        )
         self.enabled_for_evals = enabled_for_evals
         self.tool_files = tool_files
         self.windows = one_of(stream, get_args(Streaming), "stream") == "windows"
@@ -118,13 +125,14 @@ class Guard:
     @property
     def buffers_output(self) -> bool:
         """Whether the data must be kept from everyone until this guard has run."""
-        stops = self.action.kind != "log" or "raise" in (self.on_degraded, self.on_error)
+        stops = self.action.kind != "log" or self.on_degraded != "allow" or self.on_error == "raise"
         return stops and self.enforces
 
     @property
     def key(self) -> bytes:
         """What this guard's receipts are tied to."""
-        return _key(self.check.identity, self.check.name, self.action.identity, self.on_degraded)
+        strictness = "raise" if self.on_degraded == "raise" else "allow"  # Stored threads hold these words.
+        return _key(self.check.identity, self.check.name, self.action.identity, strictness)
 
     def now(self, run: RunMemory) -> Self:
         """The guard as it stands for one call: with its mode settled, and `skip` set if it sits it out."""
@@ -167,7 +175,8 @@ class Guard:
         is_as_strict = (
             self.enforces and not (self.windows or self.run_in_parallel) and self.on_error == other.on_error
         )
-        is_the_same = (self.key, self.client, self.tool_files) == (other.key, other.client, other.tool_files)
+        compared = ("key", "client", "tool_files", "on_degraded")
+        is_the_same = all(getattr(self, name) == getattr(other, name) for name in compared)
         return is_as_strict and is_the_same and self.applies(scope, stage, tool)
 
     def covers(self, tool: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Final
 from guardtrace._core.check import Check
 from guardtrace._core.data import Data
 from guardtrace._core.driver import AWAITING, Pending
-from guardtrace._core.files import entries_of, id_of, mentioned
+from guardtrace._core.files import Inline, entries_of, id_of, mentioned, unread_embedded
 from guardtrace._core.payload import Parts
 from guardtrace.errors import GuardrailError
 from guardtrace.guards import shadow
@@ -31,6 +31,8 @@ class Outcome:
     before: Any
     after: Any
     located: dict[int, tuple[Finding, ...]] = field(default_factory=dict)
+    unread: frozenset[str] = frozenset()
+    """The keys of the embedded files that the check could not read."""
 
 
 class Gate:
@@ -114,6 +116,7 @@ class _Turn:
     """One guard's evaluation, whose span stays open until it is known whether the action fired."""
 
     __slots__ = (
+        "_attachments",
         "_data",
         "_given",
         "_guard",
@@ -130,6 +133,7 @@ class _Turn:
         if not site.changeable and guard.action.kind in ("escalate", "mask"):
             guard = guard.changed(action=BlockAction(detail=_UNCHANGEABLE))
         self._guard = guard
+        self._attachments = site.attachments
         self._data = data
         self._text = text
         self._site = site
@@ -148,7 +152,9 @@ class _Turn:
             with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
                 text = await data.text(site.io)
         if picks_files and attachments:
-            attachments = await site.io.offload(mentioned, attachments, text or "")
+            embedded = [entry for entry in entries_of(attachments) if isinstance(entry, Inline)]
+            attachments = await site.io.offload(mentioned, attachments, text or "") + embedded
+            self._attachments = attachments
         if guard.mode == "shadow":
             return self._shadow(text, attachments)
         if site.pauses and text is not None:
@@ -180,6 +186,7 @@ class _Turn:
         value = self._data.value
         if verdict is not None:
             outcomes.append(outcome := Outcome(self._given, verdict, value, value))
+            outcome.unread = unread_embedded(self._attachments, verdict)
             if site.pauses and self._noted_as and refusal is None:
                 site.pauses.note(verdict, *self._noted_as)
             if self._fires(verdict, refusal):
@@ -268,7 +275,11 @@ class _Turn:
                 GuardrailError("degraded", "a file in scope went unjudged, and on_degraded is 'raise'")
             )
         refusal = evaluation.result if isinstance(evaluation.result, GuardrailError) else None
-        evaluation.finish(action=guard.action.kind if self._fires(result, refusal) else None)
+        withholds = guard.on_degraded == "withhold" and not stops_anyway
+        evaluation.finish(
+            action=guard.action.kind if self._fires(result, refusal) else None,
+            withheld=len(unread_embedded(self._attachments, result)) if withholds else 0,
+        )
         return result, refusal
 
     def _fires(self, verdict: Verdict, refusal: GuardrailError | None) -> bool:

@@ -5,14 +5,15 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from guardtrace._core.files import Inline
 from guardtrace._core.payload import Parts
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.receipts import CLEARED, REFUSED, Masked, Receipt, Rewritten
 from guardtrace.guards.runner import Gate, Outcome, must_stop
 from guardtrace.langgraph import _approvals
-from guardtrace.langgraph._content.keys import keys_in, keys_of, message_key, piece_key, turned_down
-from guardtrace.langgraph._content.messages import Reading
+from guardtrace.langgraph._content.keys import file_key, keys_in, keys_of, message_key, piece_key, turned_down
+from guardtrace.langgraph._content.messages import Reading, without_files
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.langgraph._scrub import place_of, scrub
 from guardtrace.telemetry.facts import Part
@@ -69,7 +70,12 @@ class Checking:
         if self._fields and checked.values[-1] is not self._fields:
             rewrite_fields(self._fields, checked.values[-1])
         self._values = checked.values[: len(self._reading.paths)]
-        return self._reading.rewritten(self._values)
+        messages, withheld = self._reading.rewritten(self._values), self.withheld()
+        return [without_files(message, withheld) for message in messages] if withheld else messages
+
+    def withheld(self) -> set[str]:
+        withholding = [each for each in self.gate.outcomes if each.guard.on_degraded == "withhold"]
+        return {key for outcome in withholding for key in outcome.unread}
 
     async def finish(self) -> list[BaseMessage]:
         """As `decide`, with receipts. Messages that are refused are taken out of the thread."""
@@ -100,6 +106,9 @@ class Checking:
         if self.gate.site.scope == "tool" or not outcomes:
             return
         final = keys_in(reading, self._values) + self._as_resent()
+        unread = {key for outcome in outcomes for key in outcome.unread}
+        files = {file_key(each): each for _, each in reading.files if isinstance(each, Inline)}
+        final = [(at, key) for at, key in final if key not in files or files[key].key not in unread]
         is_alone = len(reading.paths) == 1 and not self._fields and not self.gate.site.attachments
         for outcome in outcomes:
             guard, is_changed = (

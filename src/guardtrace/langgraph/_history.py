@@ -14,7 +14,7 @@ from guardtrace.guards.receipts import CLEARED, REFUSED, Masked, Receipt, Rewrit
 from guardtrace.langgraph import _approvals
 from guardtrace.langgraph._checking import Checking
 from guardtrace.langgraph._content.keys import BLOCK, block_keys, keys_in, keys_of, message_key
-from guardtrace.langgraph._content.messages import Reading, placeholders
+from guardtrace.langgraph._content.messages import Reading, placeholders, without_files
 from guardtrace.langgraph._guarding import Guarding
 from guardtrace.verdict import Scope
 
@@ -67,6 +67,10 @@ class History:
         finally:
             for search in started.values():
                 search.abandon()
+
+    def withhold(self, files: Collection[str]) -> None:
+        for at in list(self._keys) if files else ():
+            self._put(at, without_files(self.messages[at], files))
 
     def give_way(self, places: Collection[int]) -> None:
         if not places:
@@ -264,6 +268,7 @@ class Search:
         """Whether the messages can go on, as they are or as the action left them."""
         try:
             await checking.decide()
+            self._history.withhold(checking.withheld())
         except GuardrailViolation:
             return False
         except GuardrailError as error:

@@ -15,7 +15,7 @@ from guardtrace import checks
 from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
 from guardtrace.guards.actions import Action
-from guardtrace.guards.guard import Guard, Policy, Streaming, require_one_way_to_stream
+from guardtrace.guards.guard import Guard, OnDegraded, Policy, Streaming, require_one_way_to_stream
 from guardtrace.langgraph._adapters.exchange import Exchange
 from guardtrace.langgraph._adapters.functions import PRODUCTS, guard_function
 from guardtrace.langgraph._adapters.graphs import guard_builder, guard_graph
@@ -46,7 +46,7 @@ class Options(TypedDict, total=False):
     stage: str
     enabled_for_evals: bool
     on_error: Policy
-    on_degraded: Policy
+    on_degraded: OnDegraded
     tool_files: bool
     stream: Streaming
     holdback: int

@@ -65,3 +65,4 @@ class Findings(NamedTuple):
     skip_reason: SkipReason | None
     reused_statuses: tuple[FileStatus, ...] = ()
     """The status of each reused file. An earlier evaluation has counted and logged these."""
+    withheld: int = 0

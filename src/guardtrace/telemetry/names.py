@@ -49,6 +49,7 @@ UNANSWERED: Final = "guardrail.attachments.unanswered"
 FLAGGED: Final = "guardrail.attachments.flagged"
 REUSED: Final = "guardrail.attachments.reused"
 INLINE: Final = "guardrail.attachments.inline"
+WITHHELD: Final = "guardrail.attachments.withheld"
 NAMES_TRUNCATED: Final = "guardrail.attachments.names_truncated"
 UNSUPPORTED_TYPE: Final = "guardrail.attachments.unsupported_type"
 REJECTED_IDS: Final = "guardrail.attachments.rejected_ids"
@@ -98,6 +99,7 @@ SPAN_ATTRIBUTES: Final[dict[str, tuple[str, ...]]] = {
         FLAGGED,
         REUSED,
         INLINE,
+        WITHHELD,
         NAMES_TRUNCATED,
         UNSUPPORTED_TYPE,
         REJECTED_IDS,

@@ -262,6 +262,8 @@ class Recording:
             attributes[names.ERROR_TYPE] = findings.error
             attributes[names.ERROR_ALLOWED] = findings.error_allowed
             self.span.set_status(StatusCode.ERROR, findings.error)
+        if findings.withheld:
+            attributes[names.WITHHELD] = findings.withheld
         if counts["rejected"]:
             attributes[names.REJECTED_IDS] = tuple(f.id for f in findings.files if f.status == "rejected")
         if counts["malformed"]:

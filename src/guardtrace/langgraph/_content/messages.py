@@ -18,6 +18,7 @@ from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.langgraph._content.blocks import Encoded, Found, Path, in_content, in_fields, in_result
 
 PLACEHOLDER: Final = "[Removed by a guardrail.]"
+WITHHELD_FILE: Final = "[A file was withheld, because a guardrail could not read it.]"
 NOTE_KEY: Final = "guardtrace"
 """Ours in a reply's `response_metadata`."""
 _COPIES: Final = ("tool_calls", "function_call", "parsed", "logprobs")
@@ -42,7 +43,7 @@ class Reading:
             for path, value in _pieces(message, skip_calls):
                 if isinstance(value, Inline):
                     self.files.append((at, value))
-                elif not (type(value) is str and value == PLACEHOLDER):
+                elif not (type(value) is str and value in (PLACEHOLDER, WITHHELD_FILE)):
                     # A model's text blocks are shown joined up, so a word may be split across two.
                     follows_text = self.paths and self.paths[-1][0] == at and _is_shown(self.paths[-1][1])
                     if follows_text and _is_shown(path) and isinstance(message, AIMessage):
@@ -61,6 +62,14 @@ class Reading:
                 )
                 messages[at] = rewrite(messages[at], path, value)
         return messages
+
+
+def without_files(message: BaseMessage, keys: Container[str]) -> BaseMessage:
+    """The message with a note in place of each embedded file that has one of these keys."""
+    for path, value in list(_pieces(message, ())):
+        if path and isinstance(value, Inline) and value.key in keys:
+            message = rewrite(message, path, {"type": "text", "text": WITHHELD_FILE})
+    return message
 
 
 def _pieces(message: BaseMessage, skip_calls: Container[str]) -> Found:
