@@ -116,7 +116,7 @@ def test_a_clean_answer_arrives_once_in_the_messages_mode(form, scope, action, e
     ] == expected
 
 
-def test_guards_that_only_log_add_no_update(form):
+def test_the_steps_of_an_agent_do_not_depend_on_its_guards(form):
     def steps(guards):
         return [list(update) for update in build(form, guards, Scripted()).stream(GIVEN, thread())]
 

@@ -32,7 +32,7 @@ HARMLESS = {
     "renamed:http_response",  # The garbage collector closes the connection.
 }
 FOREIGN = ("langchain", "langgraph")
-DOCUMENTED_HOOKS = {"_stream", "_astream", "_generate", "_replace"}
+DOCUMENTED_HOOKS = {"_stream", "_astream", "_generate", "_replace", "_getframe"}
 
 
 @pytest.fixture(scope="module")

@@ -9,14 +9,17 @@ from guardtrace.langgraph.decorators import (
     prompt_injection_guardrail,
 )
 from guardtrace.langgraph.middleware import GuardrailMiddleware
+from guardtrace.langgraph.migration import amigrate_threads, migrate_threads
 from guardtrace.langgraph.node import guardrail_node
 
 __all__ = [
     "GuardrailMiddleware",
+    "amigrate_threads",
     "deterministic_guardrail",
     "guardrail",
     "guardrail_node",
     "llm_judge_guardrail",
+    "migrate_threads",
     "pii_detection_guardrail",
     "prompt_injection_guardrail",
     "use_attachments",

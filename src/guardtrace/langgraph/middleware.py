@@ -1,8 +1,7 @@
 """Guards as middleware for `create_agent`."""
 
 import functools
-import typing
-import zlib
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, Final, NotRequired, TypedDict, cast
 
@@ -43,9 +42,12 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
     Args:
         guards: Guards, checks or lists of them, such as a policy. A guard with no `scopes` is at LLM scope.
         client: The client to ask, in place of the default one.
+        name: Names its steps, which waiting threads hold. By default they are numbered in the agent's order.
     """
 
-    def __init__(self, *guards: Guard | Sequence[Guard], client: GuardrailClient | None = None) -> None:
+    def __init__(
+        self, *guards: Guard | Sequence[Guard], client: GuardrailClient | None = None, name: str | None = None
+    ) -> None:
         super().__init__()
         self.guards = guards_of(guards, client)
         for guard in self.guards:
@@ -53,23 +55,24 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             if not _meets_a_model(guard):
                 guard.require_no_model("at tool scope")
         require_one_way_to_stream([guard for guard in self.guards if _meets_a_model(guard)])
-        self._name = f"GuardrailMiddleware_{zlib.crc32(repr(self.guards).encode()):08x}"
-        self._record, self._reducer = f"{self._name}_receipts", Reducer(self.guards)
+        self._name, self._reducer = name, Reducer(self.guards)
+        self._record = "guardrails_receipts_1"
         self._named_tools = {tool: guard for guard in self.guards for tool in guard.tools or ()}
-        fields = dict.fromkeys(FILE_FIELDS, NotRequired[Annotated[agent_steps.FileField, PrivateStateAttr]])
-        fields[self._record] = NotRequired[Annotated[Any, PrivateStateAttr, self._reducer]]
-        inherited = cast(Any, type(self).state_schema)
-        self.state_schema = cast(Any, TypedDict)("GuardrailState", {**fields, **_hints(inherited)})
-        if any(_needs_entry(guard) for guard in self.guards):
-            self.__class__ = _with_step(cast(Any, type(self)), "before_agent")
-        if any(guard.applies("agent", "post") and guard.buffers_output for guard in self.guards):
-            self.__class__ = _with_step(cast(Any, type(self)), "after_agent")
+        self.__class__ = _with_step(_with_step(cast(Any, type(self)), "before_agent"), "after_agent")
         _sentry.install()
 
     @property
+    def state_schema(self) -> Any:  # type: ignore[override]
+        self._record = f"guardrails_receipts_{_position_in_agent(self)}"
+        fields = dict.fromkeys(FILE_FIELDS, NotRequired[Annotated[agent_steps.FileField, PrivateStateAttr]])
+        fields[self._record] = NotRequired[Annotated[Any, PrivateStateAttr, self._reducer]]
+        return cast(Any, TypedDict)("GuardrailState", fields)
+
+    @property
     def name(self) -> str:
-        """Differs with the guards, since an agent refuses two middleware of one name. Threads hold it."""
-        return self._name
+        """The same whatever the guards are, so that a deploy does not lose a thread that waits in a step."""
+        position = _position_in_agent(self)
+        return middleware_name(self._name or (str(position) if position > 1 else None))
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
         return drive(self._hook(BLOCKING, self._model_call, request, _awaitable(handler)))
@@ -159,8 +162,18 @@ def _meets_a_model(guard: Guard) -> bool:
     return guard.applies("agent") or guard.applies("llm")
 
 
-def _needs_entry(guard: Guard) -> bool:
-    return guard.applies("agent", "pre") or (guard.applies("llm") and guard.buffers_output)
+def middleware_name(name: str | None) -> str:
+    return f"GuardrailMiddleware[{name}]" if name else "GuardrailMiddleware"
+
+
+def _position_in_agent(own: GuardrailMiddleware) -> int:
+    """Its number among the guard middleware that `create_agent`, which is calling, was given."""
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        listed = frame.f_locals.get("middleware") if frame.f_code.co_name == "create_agent" else None
+        if isinstance(listed, Sequence) and own in listed:
+            return [each for each in listed if isinstance(each, GuardrailMiddleware)].index(own) + 1
+    return 1
 
 
 @functools.cache
@@ -193,15 +206,6 @@ def _in_state(state: Any, given: Sequence[BaseMessage], checked: Sequence[BaseMe
         for now, was in zip(checked, given, strict=True)
         if now is not was and now.id and held.get(now.id) == was
     ]
-
-
-def _hints(schema: Any) -> dict[str, Any]:
-    """The fields that a subclass declares."""
-    return (
-        {}
-        if schema is vars(AgentMiddleware)["state_schema"]
-        else typing.get_type_hints(schema, include_extras=True)
-    )
 
 
 def _is_named(tool: Any) -> bool:
