@@ -1,10 +1,9 @@
-"""The threads in threads.sqlite: the agent that wrote each one, and what it was told.
+"""The threads that are stored in every format: the agent that wrote each one, and what it was told.
 
-The file was written by commit 08b972b. A thread's agent must stay as it is here, as a user's would.
+A thread's agent must stay as it is here, as a user's would.
 """
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -16,7 +15,6 @@ from guardtrace.langgraph import guardrail_node
 from tests.langgraph.agents import FORMS, Censor, Scripted, build, call, echo_tool
 from tests.support import BAD, judge
 
-FILE = Path(__file__).with_name("threads.sqlite")
 PLACES = [(scope, stage) for scope in ("agent", "llm", "tool") for stage in ("pre", "post")]
 FLAGGED = f"a {BAD} b"
 APPROVE = Command(resume={"action": "approve"})
@@ -42,8 +40,9 @@ class Thread:
     stage: str
     action: Any
     left: str
-    """`paused`, `blocked` or `finished`."""
+    """`paused`, `blocked`, `finished`, or `failed` because the service was down for its last input."""
     answers: list = field(default_factory=list)
+    """The inputs after the prompt: answers to reviews, or further turns."""
     names: tuple = ("Judge",)
     durability: str | None = None
 
@@ -57,12 +56,16 @@ class Thread:
             return [call({"text": FLAGGED if self.stage == "pre" else "fine"}), "answer"]
         return [FLAGGED if self.stage == "post" else "answer"]
 
-    def agent(self, checkpointer, replies=()):
-        model, ran = Scripted(replies=list(replies)), []
-        result = FLAGGED if (self.scope, self.stage) == ("tool", "post") else "result"
-        guards = [
+    def guards(self):
+        return [
             Guard(judge(name=name), self.action, scopes=[self.scope], stage=self.stage) for name in self.names
         ]
+
+    def agent(self, checkpointer, replies=(), deploy=list):
+        """`deploy` takes the guards that wrote the thread, and returns those to build the agent with."""
+        model, ran = Scripted(replies=list(replies)), []
+        result = FLAGGED if (self.scope, self.stage) == ("tool", "post") else "result"
+        guards = deploy(self.guards())
         if self.form == "routing":
             return Agent(_routing(guards, model).compile(checkpointer), model, ran)
         return Agent(
