@@ -11,7 +11,18 @@ from contextlib import closing
 from benchmarks import environment, page, service
 from benchmarks.results import Result, Table, Target, targets_markdown
 
-SECTIONS = ("calls", "throughput", "bursts", "interfaces", "options", "scaling", "loop", "startup", "traces")
+SECTIONS = (
+    "calls",
+    "throughput",
+    "bursts",
+    "interfaces",
+    "nested",
+    "options",
+    "scaling",
+    "loop",
+    "startup",
+    "traces",
+)
 _PLOTTED = {"bursts", "interfaces"}
 
 
@@ -26,7 +37,7 @@ def main() -> None:
     for section in sections:
         if section not in SECTIONS:
             parser.error(f"no section {section!r}; choose from {', '.join(SECTIONS)}")
-        if not page.has_place_for(section):
+        if options.write and not page.has_place_for(section):
             parser.error(f"docs/performance.md must hold <!-- {section} --> and then <!-- /{section} -->")
 
     targets = []

@@ -56,6 +56,12 @@ class Bench:
             return build(case)
         raise InvalidRun("a contender let forbidden text through")
 
+    def requests(self, contender: Contender) -> int:
+        """How many one call makes."""
+        before = self.service.counts().requests
+        self._repeat(contender, 1)
+        return self.service.counts().requests - before
+
     def cpu_ms(
         self, contenders: Mapping[K, Contender], rounds: int = 9, seconds: float = 0.1
     ) -> dict[K, float]:

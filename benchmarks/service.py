@@ -23,6 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 FORBIDDEN = "FORBIDDEN"
 """The one word that the service flags."""
 SLOW_SECONDS = 0.1
+VERY_SLOW_SECONDS = 0.5
 TOKEN = "benchmark-token"
 
 _HOST = "127.0.0.1"
@@ -48,10 +49,11 @@ class Service:
     def counts(self) -> Counts:
         return Counts(*self._counts)
 
-    def select(self, *, slow: bool = False, tls: bool = False) -> None:
+    def select(self, *, slow: bool = False, very_slow: bool = False, tls: bool = False) -> None:
         """Point every client that is made from now on at one of the service's addresses."""
         origin = self.tls_origin if tls else self.origin
-        os.environ["UIPATH_URL"] = f"{origin}/{'slow' if slow else 'fast'}/tenant"
+        speed = "very-slow" if very_slow else "slow" if slow else "fast"
+        os.environ["UIPATH_URL"] = f"{origin}/{speed}/tenant"
         os.environ["UIPATH_ACCESS_TOKEN"] = TOKEN
 
 
@@ -144,5 +146,7 @@ class _Connection(asyncio.Protocol):
         reply = _FAILED if FORBIDDEN.encode() in request else _PASSED
         if request.startswith(b"POST /slow/"):
             asyncio.get_running_loop().call_later(SLOW_SECONDS, self._transport.write, reply)
+        elif request.startswith(b"POST /very-slow/"):
+            asyncio.get_running_loop().call_later(VERY_SLOW_SECONDS, self._transport.write, reply)
         else:
             self._transport.write(reply)
