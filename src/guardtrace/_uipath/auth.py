@@ -7,6 +7,7 @@ URL and loads certificates on the event loop.
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import os
 import threading
 import time
@@ -22,6 +23,7 @@ from guardtrace._uipath import isolation
 from guardtrace._uipath.settings import Credentials, Settings
 from guardtrace._uipath.transport import Transport
 from guardtrace._uipath.wire import Failure, failure_of
+from guardtrace.telemetry.recorder import unobserved_http
 
 _FETCH_SECONDS: Final = 30
 _DEFAULT_LIFETIME_SECONDS: Final = 3600
@@ -130,7 +132,7 @@ class _Fetched:
     def _join_fetch(self) -> concurrent.futures.Future[str | Failure]:
         fetcher = os.getpid(), self._transport.lasting_loop()
         if self._fetch is None or self._fetch.done() or self._fetcher != fetcher:
-            context = isolation.trace_context()  # The finished future keeps its task's context.
+            context = contextvars.Context()  # The finished future keeps its task's context.
             self._fetch = context.run(asyncio.run_coroutine_threadsafe, self._renew(), fetcher[1])
             self._fetcher = fetcher
         return self._fetch
@@ -141,7 +143,8 @@ class _Fetched:
 
     async def _renew(self) -> str | Failure:
         asked_at = time.time()
-        data = await self._request()
+        with unobserved_http():
+            data = await self._request()
         with self._lock:
             if isinstance(data, Failure):
                 self._failed_fetches += 1

@@ -12,8 +12,6 @@ import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
-from opentelemetry import context as otel_context
-
 T = TypeVar("T")
 
 
@@ -33,20 +31,13 @@ def timeout(seconds: float | None) -> contextlib.AbstractAsyncContextManager[Non
     return timeout_at(None if seconds is None else asyncio.get_running_loop().time() + seconds)
 
 
-def trace_context() -> contextvars.Context:
-    """A new context that holds only OpenTelemetry's, which HTTP instrumentation reads."""
-    context = contextvars.Context()
-    context.run(otel_context.attach, otel_context.get_current())
-    return context
-
-
 @types.coroutine
-def in_trace_context(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Await `work` in a `trace_context`.
+def in_empty_context(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await `work` in a context that has none of the caller's variables.
 
     A task could be given that context too, but would cost each request two more turns of the loop.
     """
-    context = trace_context()
+    context = contextvars.Context()
     resume: Callable[[Any], Any] = work.send
     value: Any = None
     while True:

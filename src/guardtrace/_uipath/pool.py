@@ -13,10 +13,11 @@ from yarl import URL
 from guardtrace._core.driver import after_fork, background_loop
 from guardtrace._uipath import transport
 from guardtrace._uipath.eager import REQUEST_CLASS
-from guardtrace._uipath.isolation import in_trace_context
+from guardtrace._uipath.isolation import in_empty_context
 from guardtrace._uipath.settings import Route, route_to
 from guardtrace._uipath.transport import CHUNK_BYTES, chunks
 from guardtrace._uipath.wire import Failure, Response
+from guardtrace.telemetry.recorder import unobserved_http
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,11 @@ class Pool:
     async def send(
         self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
     ) -> Response | Failure:
-        return await in_trace_context(self._exchange(method, url, body, headers))
+        async def unobserved() -> Response | Failure:
+            with unobserved_http():  # The caller's does not reach into the new context.
+                return await self._exchange(method, url, body, headers)
+
+        return await in_empty_context(unobserved())
 
     async def _exchange(
         self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
