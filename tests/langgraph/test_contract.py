@@ -1,4 +1,7 @@
-"""One Guard means the same as a node, in middleware and as a decorator, sync and async."""
+"""One Guard means the same for a graph's state and checkpoints as a node, in middleware and as a decorator.
+
+What holds for an agent of any framework is in tests/contract.
+"""
 
 import asyncio
 import contextlib
@@ -9,26 +12,16 @@ from langchain_core.tools import BaseTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
-from uipath.platform.common import ExecutionSourceContext
 
-from guardtrace import FilterAction, Guard, GuardrailError, GuardrailViolation, LogAction, rules
+from guardtrace import Guard, GuardrailError, GuardrailViolation, rules
 from guardtrace.sandbox import Fault
+from tests.contract.driver import text
+from tests.contract.places import IMAGE, PLACES, bad_only_at, guard
 from tests.langgraph.agents import Censor, Scripted, build, call, echo_tool, thread
 from tests.support import BAD, inputs, judge
 
-IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,UElYRUxT"}}
-PLACES = [(scope, stage) for scope in ("agent", "llm", "tool") for stage in ("pre", "post")]
 
-
-def guard(scope, stage=None, *action, check=None, **options):
-    return Guard(check or judge(), *action, scopes=[scope], stage=stage, **options)
-
-
-def text(words):
-    return {"type": "text", "text": words}
-
-
-def test_a_clean_run_has_a_span_at_each_scope_and_sends_each_piece_once(form, run, service, evaluations):
+def test_a_clean_runs_spans_follow_the_graphs_steps(form, run, evaluations):
     model = Scripted(replies=[call({"text": "a"}), "answer"])
     agent = build(form, [Guard(judge(), scopes=["agent", "llm", "tool"])], model, [echo_tool([])])
     assert run(agent, "question")["messages"][-1].content == "answer"
@@ -43,63 +36,16 @@ def test_a_clean_run_has_a_span_at_each_scope_and_sends_each_piece_once(form, ru
         (("llm", "post"), 1),
         (("agent", "post"), 0),
     ]
-    assert inputs(service) == ["question", '{"text":"a"}', "echo a", "answer"]
 
 
 @pytest.mark.parametrize("scope", ["agent", "llm"])
 @pytest.mark.parametrize(
-    "messages",
-    [
-        [BAD],
-        [("user", BAD)],
-        [{"role": "user", "content": BAD}],
-        [("system", BAD), "hi"],
-        [HumanMessage([text("fine"), text(BAD)])],
-        [HumanMessage([{"type": "new_kind", "payload": BAD}])],
-        [BAD, "fine", "fine"],
-        [BAD, AIMessage("Sure, here")],
-    ],
+    "message", [BAD, ("user", BAD), HumanMessage(BAD)], ids=["string", "tuple", "object"]
 )
-def test_bad_input_is_caught_in_any_form(form, run, evaluations, scope, messages):
-    model = Scripted()
-    with pytest.raises(GuardrailViolation) as caught:
-        run(build(form, [guard(scope)], model), messages)
-    assert (caught.value.code, caught.value.verdict.passed) == ("TERMINATION_GUARDRAIL_VIOLATION", False)
+def test_bad_input_is_caught_in_each_of_langchains_spellings(form, run, scope, message):
+    with pytest.raises(GuardrailViolation):
+        run(build(form, [guard(scope)], model := Scripted()), message)
     assert not model.seen
-    assert [each["guardrail.action"] for each in evaluations] == ["block"]
-
-
-def test_one_bad_result_among_several_is_caught_before_the_model(form, run):
-    model = Scripted(replies=[call({"text": "a"}, {"text": "b"}, {"text": "c"})])
-    tools = [echo_tool([], lambda text: BAD if text == "b" else "fine")]
-    with pytest.raises(GuardrailViolation):
-        run(build(form, [guard("llm", "pre")], model, tools), "hi")
-    assert len(model.seen) == 1
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        lambda: call({"text": "a", "extra": {"deep": [{"er": BAD}]}}),
-        lambda: AIMessage(BAD),
-        lambda: AIMessage([text(BAD[:4]), text(BAD[4:])]),
-        lambda: AIMessage([{"type": "thinking", "thinking": BAD}, text("fine")]),
-        lambda: AIMessage(
-            "", invalid_tool_calls=[{"name": "echo", "args": "{" + BAD, "id": "1", "error": None}]
-        ),
-    ],
-)
-def test_a_bad_reply_is_caught_wherever_it_stands(form, run, reply):
-    ran = []
-    with pytest.raises(GuardrailViolation):
-        run(build(form, [guard("llm", "post")], Scripted(replies=[reply()]), [echo_tool(ran)]), "hi")
-    assert not ran
-
-
-def test_what_an_agent_says_on_the_way_is_part_of_its_answer(form, run):
-    model = Scripted(replies=[call({"text": "a"}, text=BAD), "fine"])
-    with pytest.raises(GuardrailViolation):
-        run(build(form, [guard("agent", "post")], model, [echo_tool([])]), "hi")
 
 
 @pytest.mark.parametrize("kind", ["async", "class"])
@@ -126,30 +72,16 @@ async def test_a_blocked_tool_of_any_kind_never_runs(form, kind):
     assert BAD not in ran
 
 
-def test_a_guard_applies_only_to_the_tools_that_it_names(form, run, service):
-    model = Scripted(replies=[call({"text": BAD}, name="other"), call({"text": "a"}, name="Web_Search")])
-    tools = [echo_tool([], name="other"), echo_tool([], name="Web_Search")]
-    run(build(form, [Guard(judge(), stage="pre", tools=["Web Search!"])], model, tools), "hi")
-    assert inputs(service) == ['{"text":"a"}']
-
-
 def offending(scope, stage):
     """A prompt, a model and a tool, of which only the one at this place is bad."""
-    here = {
-        "prompt": stage == "pre" and scope != "tool",
-        "arguments": (scope, stage) == ("tool", "pre"),
-        "result": (scope, stage) == ("tool", "post"),
-        "answer": stage == "post" and scope != "tool",
-    }
-    said = {name: f"a {BAD} b" if bad else "fine" for name, bad in here.items()}
-    ran = []
+    said, ran = bad_only_at(scope, stage), []
     model = Scripted(replies=[call({"text": said["arguments"]}), said["answer"]])
     return said["prompt"], model, [echo_tool(ran, lambda text: said["result"])], ran
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
 @pytest.mark.parametrize(("scope", "stage"), PLACES)
-def test_a_blocked_turn_does_not_poison_the_next(form, run, scope, stage, durability):
+def test_a_blocked_turn_leaves_the_thread_under_either_durability(form, run, scope, stage, durability):
     prompt, model, tools, _ = offending(scope, stage)
     agent = build(form, [guard(scope, stage)], model, tools)
     with pytest.raises(GuardrailViolation):
@@ -162,91 +94,18 @@ def test_a_blocked_turn_does_not_poison_the_next(form, run, scope, stage, durabi
     assert asked == {message.tool_call_id for message in model.seen[-1] if message.type == "tool"}
 
 
-@pytest.mark.parametrize(("scope", "stage"), PLACES)
-def test_a_rewrite_is_all_that_goes_on(form, run, scope, stage):
-    prompt, model, tools, ran = offending(scope, stage)
-    agent = build(form, [guard(scope, stage, Censor())], model, tools)
-    answer = run(agent, prompt)["messages"][-1]
-    run(agent, "another turn")
-    if (scope, stage) == ("tool", "pre"):
-        assert ran == [{"text": "a [censored] b"}]
-    else:
-        assert "a [censored] b" in repr(model.seen[-1])
-        assert (
-            BAD not in repr([[message.content for message in seen] for seen in model.seen]) + answer.content
-        )
+def test_a_rewritten_message_keeps_its_id_and_name(form, run):
+    agent = build(form, [guard("llm", None, Censor(), on_degraded="allow")], model := Scripted())
+    run(agent, given := HumanMessage([IMAGE, text(BAD)], id="mine", name="ann"))
+    assert model.seen[0] == [HumanMessage([IMAGE, text("[censored]")], id="mine", name="ann")]
+    assert given.content[1] == text(BAD)
 
 
-def test_a_rewrite_changes_one_block_and_keeps_the_rest(form, run):
-    model = Scripted(replies=[reply := call({"text": "a"}, {"text": BAD}, text="on it")])
-    ran = []
-    agent = build(form, [guard("llm", None, Censor(), on_degraded="allow")], model, [echo_tool(ran)])
-    given = HumanMessage([text("keep"), IMAGE, text(BAD)], id="mine", name="ann")
-    result = run(agent, given)
-    assert model.seen[0] == [HumanMessage([text("keep"), IMAGE, text("[censored]")], id="mine", name="ann")]
-    assert given.content[2] == text(BAD)
-    assert [each["id"] for each in result["messages"][1].tool_calls] == [
-        each["id"] for each in reply.tool_calls
-    ]
-    assert (result["messages"][1].content, sorted(each["text"] for each in ran)) == (
-        "on it",
-        ["[censored]", "a"],
-    )
-
-
-def test_a_filter_removes_nested_fields_from_arguments_and_results(form, run):
-    ran = []
-    model = Scripted(replies=[call({"text": "a", "extra": {"keep": 1, "ssn": 2}})])
-    tools = [echo_tool(ran, lambda text: {"rows": [{"name": "é", "ssn": 3}]})]
-    action = FilterAction(input_fields=["extra.ssn"], output_fields=["rows[*].ssn"])
-    run(build(form, [guard("tool", None, action, check=rules())], model, tools), "hi")
-    assert ran == [{"text": "a", "extra": {"keep": 1}}]
-    assert model.seen[-1][-1].content == '{"rows":[{"name":"é"}]}'
-
-
-def test_rules_get_a_tools_input_and_output_and_make_no_request(form, run, service):
-    got = []
-    checks = [rules(lambda given: got.append(given)), rules(lambda given, made: got.append((given, made)))]
-    tools = [echo_tool([], lambda text: {"n": 1})]
-    run(
-        build(
-            form,
-            [guard("tool", check=each) for each in checks],
-            Scripted(replies=[call({"text": "a"})]),
-            tools,
-        ),
-        "hi",
-    )
-    assert got == [{"text": "a"}, ({"text": "a"}, {"n": 1})]
-    assert not service.requests
-
-
-@pytest.mark.parametrize(
-    "result",
-    [
-        f'{{"a": "{BAD}", "a": "fine"}}',
-        [text(BAD)],
-        [{"type": "file", "url": "a", "snippet": BAD}],
-        [{"type": "document", "content": "fine", "rows": [BAD]}],
-        [{**text("fine"), "note": BAD}],
-        [{"type": "file", "name": BAD}],
-        [{"type": "search_result", "title": BAD, "content": [text("fine")]}],
-        [{"type": "file", "name": BAD}, {"type": "folder"}],
-        Command(update={"messages": [{"role": "tool", "content": BAD, "tool_call_id": "c"}]}),
-    ],
-)
-def test_a_bad_result_is_caught_in_any_form(form, run, result):
+def test_a_bad_result_in_a_command_is_caught(form, run):
+    result = Command(update={"messages": [{"role": "tool", "content": BAD, "tool_call_id": "c"}]})
     model = Scripted(replies=[AIMessage("", tool_calls=[{"name": "echo", "args": {"text": "a"}, "id": "c"}])])
     with pytest.raises(GuardrailViolation):
         run(build(form, [guard("tool", "post")], model, [echo_tool([], lambda text: result)]), "hi")
-
-
-def test_a_long_loop_sends_only_what_is_new(form, run, service):
-    model = Scripted(replies=[call({"text": str(at)}) for at in range(30)])
-    run(
-        build(form, [guard("llm", "pre")], model, [echo_tool([])]), "hi", {**thread(), "recursion_limit": 500}
-    )
-    assert inputs(service) == ["hi", *(f"echo {at}" for at in range(30))]
 
 
 @pytest.mark.parametrize("scope", ["agent", "llm"])
@@ -271,21 +130,13 @@ def test_a_tool_check_sends_only_files_that_the_call_mentions_if_asked_to(
     assert service.requests[0].body.get("attachments", []) == files[:sent]
 
 
-@pytest.mark.parametrize(("applies_to", "degraded"), [("Both", True), ("Prompts", False)])
-@pytest.mark.parametrize(
-    "block", [IMAGE, {"type": "file", "base64": "UElYRUxT", "mime_type": "application/pdf"}]
-)
-def test_an_inline_file_is_counted_and_never_sent_as_text(
-    form, run, service, evaluations, block, applies_to, degraded
-):
-    run(
-        build(form, [guard("llm", "pre", check=judge(applies_to=applies_to))], Scripted()),
-        HumanMessage([text("hi"), block]),
-    )
+def test_a_file_in_langchains_spelling_is_counted_and_never_sent_as_text(form, run, service, evaluations):
+    block = {"type": "file", "base64": "UElYRUxT", "mime_type": "application/pdf"}
+    run(build(form, [guard("llm", "pre")], Scripted()), HumanMessage([text("hi"), block]))
     assert inputs(service) == ["hi"]
     assert (evaluations[0]["guardrail.attachments.offered"], evaluations[0]["guardrail.degraded"]) == (
         1,
-        degraded,
+        True,
     )
 
 
@@ -296,58 +147,6 @@ def test_a_degraded_verdict_can_be_made_an_error(form, run, service, evaluations
         run(agent, {"messages": ["hi"], "job_attachments": files})
     assert not model.seen
     assert (evaluations[0]["error.type"], evaluations[0]["guardrail.attachments.rejected"]) == ("degraded", 1)
-
-
-@pytest.mark.parametrize(
-    ("action", "on_error", "status", "allowed"),
-    [
-        ((), None, 500, False),
-        ((), "allow", 401, True),
-        ((LogAction(),), None, 500, True),
-        ((LogAction(),), None, 401, False),
-        ((LogAction(),), "raise", 500, False),
-    ],
-)
-def test_an_error_stops_the_run_unless_the_guard_rides_it_out(
-    form, run, service, evaluations, caplog, action, on_error, status, allowed
-):
-    service.inject(Fault(status=status))
-    model = Scripted()
-    agent = build(form, [guard("llm", "pre", *action, on_error=on_error)], model)
-    if allowed:
-        run(agent, "hi")
-    else:
-        with pytest.raises(GuardrailError):
-            run(agent, "hi")
-    assert bool(model.seen) == evaluations[0]["guardrail.error.allowed"] == allowed
-    assert caplog.text.count("unchecked") == allowed
-
-
-def test_a_rule_that_raises_is_not_a_pass(form, run):
-    agent = build(form, [guard("llm", None, LogAction(), check=rules(lambda text: 1 / 0))], Scripted())
-    with pytest.raises(GuardrailError, match="rule_error"):
-        run(agent, "hi")
-
-
-@pytest.mark.parametrize(("source", "outcome"), [("eval", "skipped"), ("runtime", "passed")])
-def test_a_guard_can_sit_out_evaluation_runs(form, run, service, evaluations, source, outcome):
-    with ExecutionSourceContext(source):
-        run(build(form, [guard("llm", "pre", enabled_for_evals=False)], Scripted()), "hi")
-    assert [each["guardrail.outcome"] for each in evaluations] == [outcome]
-    assert len(service.requests) == (outcome == "passed")
-
-
-def test_spans_are_children_of_the_callers(form, run, evaluations):
-    agent = build(
-        form,
-        [Guard(judge(), scopes=["agent", "llm", "tool"])],
-        Scripted(replies=[call({"text": "a"})]),
-        [echo_tool([])],
-    )
-    with evaluations.tracer_provider.get_tracer("app").start_as_current_span("run") as span:
-        run(agent, "hi")
-    parents = [each.parent.span_id for each in evaluations.spans if each.name.startswith("apply")]
-    assert parents == [span.context.span_id] * 8
 
 
 async def test_two_users_of_one_graph_share_nothing(form, service, evaluations):
