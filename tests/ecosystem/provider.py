@@ -53,8 +53,10 @@ class _Handler(BaseHTTPRequestHandler):
         provider = self.server.provider
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         provider.requests.append(request)
-        speak = _ROUTES[self.path.partition("?")[0]]
-        whole, events = speak(provider.replies.pop(0) if provider.replies else Reply("done"))
+        if (path := self.path.partition("?")[0]) == "/v1/messages/count_tokens":
+            whole, events = {"input_tokens": INPUT_TOKENS}, []
+        else:
+            whole, events = _ROUTES[path](provider.replies.pop(0) if provider.replies else Reply("done"))
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream" if request.get("stream") else "application/json")
         self.end_headers()
