@@ -1,20 +1,27 @@
-"""Turns a seed into a scenario: an agent, its guards, and all that will be said in each turn."""
+"""Turns a seed into a scenario."""
 
 import itertools
 import random
-import re
-from dataclasses import dataclass
 
-from tests.support import BAD
-
-FORMS = ("middleware", "decorators", "graph", "nodes", "outer nodes")
-"""`graph` is a decorated graph alone. `nodes` is a custom tool loop; `outer nodes` stand around an agent."""
+from tests.scenarios.pieces import ADDRESSES, Piece
+from tests.scenarios.scenario import (
+    AGENT_SCOPE_FORMS,
+    FORMS,
+    GUARDS,
+    LANGGRAPH_FORMS,
+    Call,
+    Deploy,
+    GuardPlan,
+    Scenario,
+    Step,
+    Turn,
+)
 
 STOCK = (
     "model retry",
     "fallback",
     "summarisation",
-    "review",
+    "human in the loop",
     "tool retry",
     "tool errors",
     "selector",
@@ -25,110 +32,33 @@ STOCK = (
     "pii",
     "todo list",
 )
-GUARDS = "GUARDS"
-"""Where `GuardrailMiddleware` stands among the stock middleware."""
-
-_MARKER = re.compile(rf"([a-z]+_\d+_\d+)(-{BAD})?")
-
-
-def markers(text):
-    """The id of each piece in the text, and whether it is still flagged there."""
-    return {(name, bool(flag)) for name, flag in _MARKER.findall(text)}
-
-
-@dataclass(frozen=True, repr=False)
-class Piece:
-    """A text that occurs nowhere else. A rewrite takes its flag away and leaves its id."""
-
-    kind: str
-    id: str
-    turn: int
-    flagged: bool
-
-    def __repr__(self):
-        return f"{self.id}-{BAD}" if self.flagged else self.id
-
-
-@dataclass(frozen=True)
-class Call:
-    """A tool call. With `inner`, it goes to a subagent, which makes that call and answers with `result`."""
-
-    tool: str
-    args: Piece
-    result: Piece
-    failure: Piece | None = None
-    """What the tool raises on its first run."""
-    decision: str = "approve"
-    edit: Piece | None = None
-    inner: "Call | None" = None
-
-
-@dataclass(frozen=True)
-class Step:
-    """One reply of the agent's model. If it `fails`, the model raises once before it gives the reply."""
-
-    text: Piece
-    calls: tuple[Call, ...]
-    fails: bool
-
-
-@dataclass(frozen=True)
-class Turn:
-    number: int
-    clean: bool
-    prompts: tuple[Piece, ...]
-    steps: tuple[Step, ...]
-    context: Piece
-    summary: Piece
-    trouble: str | None
-    """An `outage` or a `cancel` at the service's request number `at`, or a reader who will `leave`."""
-    at: int
-    again: bool
-    """Whether the caller follows an error with `invoke(None)`."""
-    restart: bool
-    """Whether the agent, its guards and their client are made anew before this turn."""
-
-
-@dataclass(frozen=True)
-class GuardPlan:
-    scope: str
-    stage: str
-    action: str
-    rule: str
-    tool: str | None
-
-
-@dataclass(frozen=True)
-class Scenario:
-    seed: int
-    form: str
-    guards: tuple[GuardPlan, ...]
-    middleware: tuple[str, ...]
-    decorated: frozenset[str]
-    """The roles of the models that carry the LLM guards in the `decorators` form."""
-    variant: bool
-    """Picks between two common settings of a stock middleware."""
-    subagent: bool
-    memory: str
-    """A `checkpointer`, or the caller resends its own `transcript` or the `messages` that it got back."""
-    asynchronous: bool
-    reading: str
-    turns: tuple[Turn, ...]
-    spare_turns: tuple[Turn, ...]
-    """Clean turns, for when the last turn was rightly refused for something that an earlier one left."""
-    pieces: dict[str, Piece]
+_FORM_WEIGHTS = (9, 4, 2, 3, 1, 3, 3)
+_JUDGES_ACTIONS = ("block", "block", "refuse", "rewrite")
+_DECISIONS = ("approve", "approve", "edit", "flagged edit", "flagged edit", "reject", "explain")
+_REVIEWED_KINDS = ("prompt", "reply", "args", "result", "brief", "report")
 
 
 def plan(seed):
     return _Planner(seed).scenario()
 
 
+def seeds_of(forms, start=0):
+    """The seeds whose scenario has one of these forms."""
+    return (seed for seed in itertools.count(start) if _Planner(seed).form in forms)
+
+
 class _Planner:
     def __init__(self, seed):
         self.seed = seed
         self.random = random.Random(seed)
+        self.form = self.random.choices(FORMS, _FORM_WEIGHTS)[0]
+        self.in_langgraph = self.form in LANGGRAPH_FORMS
+        self.masks = self.chance(0.35)
+        self.reviews = self.chance(0.25)
+        self.subagent = self.form != "conversation" and self.chance(0.25)
         self.pieces = {}
         self.numbers = itertools.count(1)
+        self.letters = iter("ABCDEF")
         self.turn = 0
         self.risk = 0.0
 
@@ -137,24 +67,27 @@ class _Planner:
 
     def scenario(self):
         pick = self.random.choice
-        form = self.random.choices(FORMS, weights=(8, 5, 2, 3, 1))[0]
-        memory = pick(("checkpointer", "checkpointer", "transcript", "messages"))
-        asynchronous = self.chance(0.5)
-        reading = pick(("invoke", "invoke", "stream", "events" if asynchronous else "stream"))
-        subagent = self.chance(0.25)
+        stored = self.chance(0.5) or (self.reviews and self.in_langgraph)
+        history = "checkpointer" if stored and self.in_langgraph else pick(("transcript", "messages"))
+        asynchronous = self.chance(0.5) or self.form == "agents-sdk"
+        has_events = asynchronous and self.in_langgraph
+        reading = pick(("invoke", "invoke", "stream", "events" if has_events else "stream"))
         troubles = ["outage", *["cancel"] * asynchronous, *["leave"] * (reading != "invoke")]
-        turns = [self.a_turn(subagent, troubles) for _ in range(pick((1, 1, 2, 3)))]
-        last, *spare = (self.a_turn(subagent, ()) for _ in range(4))
+        turns = [self.a_turn(troubles) for _ in range(pick((1, 1, 2, 3)))]
+        last, *spare = (self.a_turn(()) for _ in range(4))
         helpers = [role for role in ("fallback", "summariser", "selector", "subagent") if self.chance(0.5)]
+        guards = self.guards()
         return Scenario(
             seed=self.seed,
-            form=form,
-            guards=self.guards(form),
-            middleware=self.middleware(form, memory),
-            decorated=frozenset(["main", *helpers] if form == "decorators" else ()),
+            form=self.form,
+            guards=guards,
+            deploy=self.deploy(guards, last.number),
+            middleware=self.middleware(stored),
+            decorated=frozenset(["main", *helpers] if self.form == "decorators" else ()),
             variant=self.chance(0.5),
-            subagent=subagent,
-            memory=memory,
+            subagent=self.subagent,
+            stored=stored,
+            history=history,
             asynchronous=asynchronous,
             reading=reading,
             turns=(*turns, last),
@@ -162,55 +95,88 @@ class _Planner:
             pieces=self.pieces,
         )
 
-    def guards(self, form):
-        scopes = ("agent",) if form in ("graph", "outer nodes") else ("agent", "llm", "tool")
-        places = list(itertools.product(scopes, ("pre", "post")))
-        return tuple(
-            GuardPlan(
-                scope,
-                stage,
-                action=self.random.choice(("block", "block", "rewrite")),
-                rule=self.random.choice(("rule-A", "rule-B")),
-                tool="lookup" if scope == "tool" and self.chance(0.3) else None,
-            )
-            for scope, stage in self.random.sample(places, self.random.randint(1, min(3, len(places))))
+    def guards(self):
+        """A mask tends to come first and a review last, as in an application."""
+        judges = self.random.randint(1, 2 if self.masks or self.reviews else 3)
+        actions = [self.random.choice(_JUDGES_ACTIONS) for _ in range(judges)]
+        actions = [*["mask"] * self.masks, *actions, *["review"] * self.reviews]
+        if self.chance(0.2):
+            self.random.shuffle(actions)
+        guards = []
+        for action in actions:
+            guards.append(self.guard(action, guards))
+        return tuple(dict.fromkeys(guards))
+
+    def guard(self, action, others):
+        scopes = ("agent",) if self.form in AGENT_SCOPE_FORMS else ("agent", "llm", "tool")
+        scope, stage = self.random.choice(scopes), self.random.choice(("pre", "post"))
+        if others and (self.masks or self.reviews) and self.chance(0.5):  # Then their order matters.
+            neighbour = self.random.choice(others)
+            scope, stage = neighbour.scope if self.chance(0.6) else scope, neighbour.stage
+        if action in ("mask", "review"):
+            rule = action
+        else:  # Beside a mask, each judge has its own rule, so that a request shows which guard sent it.
+            rule = f"rule-{next(self.letters) if self.masks else self.random.choice('AB')}"
+        return GuardPlan(
+            scope, stage, action, rule, "lookup" if scope == "tool" and self.chance(0.3) else None
         )
 
-    def middleware(self, form, memory):
-        if form == "nodes":
+    def deploy(self, guards, last_turn):
+        in_review = self.reviews and self.in_langgraph and self.chance(0.4)
+        if not in_review and not self.chance(0.15):
+            return None
+        changed = list(guards)
+        change = self.random.choice(("add", "add", "remove", "reorder")) if len(guards) > 1 else "add"
+        if change == "add":
+            added = self.guard(self.random.choice((*_JUDGES_ACTIONS, *["mask"] * self.masks)), guards)
+            changed.insert(self.random.randint(0, len(guards)), added)
+        elif change == "remove":
+            changed.remove(self.random.choice([each for each in guards if each.action != "review"]))
+        else:
+            changed.reverse()
+        return Deploy(tuple(dict.fromkeys(changed)), None if in_review else self.random.randint(2, last_turn))
+
+    def middleware(self, stored):
+        if self.form == "nodes" or not self.in_langgraph:
             return ()
-        usable = [name for name in STOCK if name != "review" or memory == "checkpointer"]
+        usable = [name for name in STOCK if name != "human in the loop" or stored]
         chosen = self.random.sample(usable, self.random.randint(0, 4))
-        if form == "middleware":
-            chosen.insert(self.random.randint(0, len(chosen)), GUARDS)
+        after_guards = 0
+        if self.form == "middleware":
+            after_guards = self.random.randint(1, len(chosen) + 1)
+            chosen.insert(after_guards - 1, GUARDS)
+        if self.chance(0.25):
+            chosen.insert(self.random.randint(after_guards, len(chosen)), "retrieval")
         return tuple(chosen)
 
-    def a_turn(self, subagent, troubles):
+    def a_turn(self, troubles):
         """With no `troubles` to choose from, the turn is clean: nothing is flagged, and nothing fails."""
         self.turn += 1
-        self.risk = self.random.choice((0.1, 0.2, 0.4)) if troubles else 0.0
+        self.risk = self.random.choice((0.1, 0.2, 0.4)) / (1 + self.reviews) if troubles else 0.0
         prompts = tuple(self.piece("prompt") for _ in range(1 + self.chance(0.25)))
         rounds = self.random.choice((0, 1, 1, 2) if troubles else (0, 0, 0, 1))
         widths = [1 + self.chance(0.3) for _ in range(rounds)]
-        steps = tuple(
-            Step(self.piece("reply"), tuple(self.call(subagent) for _ in range(width)), self.mishap(0.08))
-            for width in (*widths, 0)
-        )
         return Turn(
             number=self.turn,
             clean=not troubles,
             prompts=prompts,
-            steps=steps,
+            file=self.file() if self.chance(0.12) else None,
+            steps=tuple(self.step(width) for width in (*widths, 0)),
             context=self.piece("context"),
             summary=self.piece("summary"),
-            trouble=self.random.choice(troubles) if self.mishap(0.35) else None,
+            trouble=self.random.choice(troubles) if self.mishap(0.3) else None,
             at=self.random.choice((1, 1, 2, 2, 3, 4)),
             again=self.mishap(0.4),
             restart=self.turn > 1 and self.chance(0.1),
+            decision=self.random.choice(_DECISIONS) if troubles else "approve",
         )
 
-    def call(self, subagent):
-        if subagent and self.chance(0.6):
+    def step(self, width):
+        text, calls = self.piece("reply"), tuple(self.call() for _ in range(width))
+        return Step(text, calls, fails=self.mishap(0.08), hands_off=self.chance(0.25))
+
+    def call(self):
+        if self.subagent and self.chance(0.6):
             inner = Call("lookup", self.piece("args"), self.piece("result"))
             return Call("delegate", self.piece("brief"), self.piece("report"), inner=inner)
         decision = self.random.choice(("approve", "edit", "edit", "redirect", "reject"))
@@ -227,6 +193,16 @@ class _Planner:
         return self.risk > 0 and self.chance(share)
 
     def piece(self, kind, weight=1):
+        flagged = self.chance(self.risk * weight)
+        doubtful = self.reviews and kind in _REVIEWED_KINDS and not flagged and self.mishap(0.45)
+        address = self.random.choice(ADDRESSES) if kind == "prompt" or self.chance(0.6) else None
+        return self.add(kind, flagged=flagged, doubtful=doubtful, address=address)
+
+    def file(self):
+        kind = self.random.choice(("image", "pdf", *["file"] * 2 * self.in_langgraph))
+        return self.add(kind, flagged=kind == "file" and self.mishap(0.5))
+
+    def add(self, kind, **marks):
         name = f"{kind}_{self.seed}_{next(self.numbers)}"
-        self.pieces[name] = Piece(kind, name, self.turn, self.chance(self.risk * weight))
+        self.pieces[name] = Piece(kind, name, self.turn, **marks)
         return self.pieces[name]

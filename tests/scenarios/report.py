@@ -1,15 +1,17 @@
 """Runs many seeds and groups their breaches, or gives the account of one."""
 
+import itertools
 import traceback
 from collections import Counter, defaultdict
 
 from tests.scenarios.oracle import Oracle
-from tests.scenarios.plan import markers, plan
+from tests.scenarios.pieces import listed
+from tests.scenarios.plan import plan, seeds_of
 from tests.scenarios.play import play
-from tests.scenarios.record import listed, rule_of
+from tests.scenarios.record import rule_of
 
 MOST_EXCUSED = 0.1
-"""The share of scenarios in which the oracle may allow a refusal. Refusing everything must not pass."""
+"""The share of scenarios in which the oracle may use an excuse. Refusing everything must not pass."""
 
 
 class Tally:
@@ -25,7 +27,7 @@ class Tally:
     def add(self, seed, service):
         scenario = plan(seed)
         oracle = Oracle(scenario, record := play(scenario, service))
-        breaches = oracle.breaches()
+        breaches = oracle.breaches
         self.scenarios += 1
         self.failed += [seed] * bool(breaches)
         for breach in breaches:
@@ -46,33 +48,35 @@ class Tally:
             for group, seeds in sorted(groups.items()):
                 lines.append(f"{len(seeds):11} {group}; seeds {' '.join(map(str, seeds[:5]))}")
         lines.append("Runs: " + ", ".join(f"{count} {kind}" for kind, count in self.outcomes.most_common()))
-        lines.append(
-            f"Allowed refusals in {self.excused} scenarios (at most {MOST_EXCUSED:.0%} may have one):"
-        )
+        lines.append(f"Excuses in {self.excused} scenarios (at most {MOST_EXCUSED:.0%} may have one):")
         lines += [f"{count:5} {excuse}" for excuse, count in self.excuses.most_common()]
         return "\n".join(lines)
+
+
+def tally_of(count, forms, service):
+    tally = Tally()
+    for seed in itertools.islice(seeds_of(forms), count):
+        tally.add(seed, service)
+    return tally
 
 
 def account(seed, service):
     """The scenario's breaches, and all that happened in it as text."""
     scenario = plan(seed)
     record = play(scenario, service)
-    breaches = Oracle(scenario, record).breaches()
+    breaches = Oracle(scenario, record).breaches
     lines = [
         f"Seed {seed}: {scenario.form}, {'async' if scenario.asynchronous else 'sync'} {scenario.reading}, "
-        f"history by {scenario.memory}. A star marks a flagged piece.",
+        f"history by {scenario.history}, {'a' if scenario.stored else 'no'} stored thread.",
+        "Marks: * flagged, ? needs a review, ' edited by a reviewer, (its address or placeholder).",
         f"Middleware: {', '.join(scenario.middleware) or 'none'} (variant={scenario.variant})",
         *[f"Decorated models: {', '.join(sorted(scenario.decorated))}"] * bool(scenario.decorated),
-        *(
-            f"Guard: {guard.scope} {guard.stage}, {guard.action}, {guard.rule}"
-            + (f", only {guard.tool}" if guard.tool else "")
-            for guard in scenario.guards
-        ),
+        *(f"Guard: {guard}" for guard in scenario.guards),
     ]
     told = 0
     for asked, line in record.events:
         for request in record.requests[told:asked]:
-            pieces = listed(markers(request.body["input"]))
+            pieces = listed(record.sent_in(request))
             lines.append(
                 f"      service ({rule_of(request)}) is asked {pieces}: {request.result or request.status}"
             )

@@ -6,26 +6,25 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import RetryPolicy
 
-from guardtrace import BlockAction, Guard, GuardrailAction, llm_judge
 from guardtrace.langgraph import GuardrailMiddleware, guardrail, guardrail_node
-from tests.scenarios.actors import Model, delegate_tool, plain_tool
-from tests.scenarios.plan import GUARDS
-from tests.scenarios.record import REFUSAL_TITLE
-from tests.support import BAD
+from tests.scenarios.forms.langchain_actors import (
+    Embedder,
+    RetrievalAroundTheModel,
+    RetrievalInAStep,
+    delegate_tool,
+    plain_tool,
+    scripted_model,
+)
+from tests.scenarios.guards import make_guard
+from tests.scenarios.scenario import GUARDS
 
 _RETRY = RetryPolicy(initial_interval=0, jitter=False)
 
 
-class Unflag(GuardrailAction):
-    def handle_validation_result(self, result, data, guardrail_name):
-        if isinstance(data, dict):
-            return {key: self.handle_validation_result(result, data[key], guardrail_name) for key in data}
-        return data.replace(BAD, "rewritten") if isinstance(data, str) else data
-
-
 class Builder:
-    def __init__(self, scenario, script, client):
+    def __init__(self, scenario, guards, script, client):
         self.scenario = scenario
+        self.guards = guards
         self.script = script
         self.client = client
 
@@ -42,31 +41,22 @@ class Builder:
             tools,
             system_prompt="Be brief.",
             middleware=[self._middleware(name) for name in self.scenario.middleware],
-            checkpointer=None if form == "outer nodes" else checkpointer,
+            checkpointer=None if form == "outer-nodes" else checkpointer,
         )
-        if form == "outer nodes":
+        if form == "outer-nodes":
             graph = StateGraph(MessagesState).add_node("agent", agent)
             graph.add_edge(START, self._gate(graph, "agent", "pre", "agent"))
             return graph.add_edge("agent", self._gate(graph, "agent", "post", END)).compile(checkpointer)
         return agent if form == "middleware" else self._decorate(agent, "agent")
 
-    def _guard(self, plan):
-        return Guard(
-            llm_judge(plan.rule, model="gpt-4o", name=plan.rule),
-            BlockAction(REFUSAL_TITLE) if plan.action == "block" else Unflag(),
-            scopes=[plan.scope],
-            stage=plan.stage,
-            tools=plan.tool and [plan.tool],
-        )
-
     def _decorate(self, target, scope, tool=None):
-        for plan in reversed(self.scenario.guards):
+        for plan in reversed(self.guards):
             if plan.scope == scope and plan.tool in (None, tool):
-                target = guardrail(self._guard(plan), client=self.client)(target)
+                target = guardrail(make_guard(plan), client=self.client)(target)
         return target
 
     def _model(self, role):
-        model = Model(role=role, answer=lambda *asked: self.script.reply(*asked))
+        model = scripted_model(self.script, role)
         return self._decorate(model, "llm") if role in self.scenario.decorated else model
 
     def _tool(self, tool):
@@ -75,14 +65,15 @@ class Builder:
     def _middleware(self, name):
         variant = self.scenario.variant
         retry = {"initial_delay": 0, "jitter": False, "on_failure": "continue" if variant else "error"}
+        retrieval = RetrievalInAStep if variant else RetrievalAroundTheModel
         makers = {
-            GUARDS: lambda: GuardrailMiddleware(*map(self._guard, self.scenario.guards), client=self.client),
+            GUARDS: lambda: GuardrailMiddleware(*map(make_guard, self.guards), client=self.client),
             "model retry": lambda: stock.ModelRetryMiddleware(**retry),
             "fallback": lambda: stock.ModelFallbackMiddleware(self._model("fallback")),
             "summarisation": lambda: stock.SummarizationMiddleware(
                 self._model("summariser"), trigger=("messages", 2 if variant else 4), keep=("messages", 1)
             ),
-            "review": lambda: stock.HumanInTheLoopMiddleware({"lookup": True, "send": True}),
+            "human in the loop": lambda: stock.HumanInTheLoopMiddleware({"lookup": True, "send": True}),
             "tool retry": lambda: stock.ToolRetryMiddleware(max_retries=2 if variant else 0, initial_delay=0),
             "tool errors": lambda: stock.ToolErrorMiddleware(lambda error, request: f"It failed: {error}"),
             "selector": lambda: stock.LLMToolSelectorMiddleware(
@@ -97,6 +88,7 @@ class Builder:
                 lambda request: f"Use {self.script.turn.context}."
             ),
             "pii": lambda: stock.PIIMiddleware("email", apply_to_output=variant),
+            "retrieval": lambda: retrieval(Embedder(self.script.record)),
             "todo list": stock.TodoListMiddleware,
         }
         return makers[name]()
@@ -121,12 +113,13 @@ class Builder:
 
     def _gate(self, graph, scope, stage, then):
         """The node to go to for `then`: a guard node before it, if a guard applies here."""
-        guards = [
-            self._guard(plan) for plan in self.scenario.guards if (plan.scope, plan.stage) == (scope, stage)
-        ]
+        guards = [make_guard(plan) for plan in self.guards if plan.place == (scope, stage)]
         if not guards:
             return then
         name = f"{scope}_{stage}"
-        node = guardrail_node(*guards, scope=scope, stage=stage, client=self.client)
-        graph.add_node(name, node, retry_policy=_RETRY).add_edge(name, then)
+        on_pass = then if self.scenario.variant and stage == "pre" else None
+        node = guardrail_node(*guards, scope=scope, stage=stage, on_pass=on_pass, client=self.client)
+        graph.add_node(name, node, retry_policy=_RETRY)
+        if on_pass is None:
+            graph.add_edge(name, then)
         return name
