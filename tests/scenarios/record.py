@@ -70,6 +70,8 @@ class Record:
         self.outcomes = []
         self.reviews = []
         self.approved = frozenset()
+        self.edited_in = {}
+        """The turn in which a reviewer last edited each piece."""
         self.origins = {}
         self.nested = set()
         """The pieces that were made inside a subagent."""
@@ -144,6 +146,8 @@ class Record:
         self.reviews.append(review)
         if decision == "approve":
             self.approved |= review.ids
+        elif "edit" in decision:
+            self.edited_in.update({seen.id: self.turn for seen in found if seen.doubtful})
         self.note(f"a guard's reviewer is shown {listed(found)}, and decides: {decision}")
 
     def ended(self, kind, answer=None, error=None):
@@ -183,4 +187,4 @@ class Record:
 
 def rule_of(request):
     named = re.search(r"rule-[A-Z]", json.dumps(request.body.get("parameters")))
-    return named[0] if named else "review"
+    return named[0] if named else request.body.get("byoValidatorName")

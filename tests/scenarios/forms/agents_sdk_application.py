@@ -2,8 +2,7 @@
 
 from agents import Agent, RunConfig, Runner, UserError, set_tracing_disabled
 
-import guardtrace
-from guardtrace.openai_agents import guard_agent
+from guardtrace import MemoryStore, openai_agents
 from tests.scenarios.forms.agents_sdk_actors import ScriptedModel, scripted_tool
 from tests.scenarios.forms.application import Application
 from tests.scenarios.guards import make_guard
@@ -14,14 +13,14 @@ class AgentsSdkApplication(Application):
     def __init__(self, scenario, service, record, stack):
         super().__init__(scenario, service, record, stack)
         set_tracing_disabled(True)
-        self.memory = {"thread": self.thread, "store": guardtrace.MemoryStore()} if scenario.stored else {}
+        self.memory = {"thread": self.thread, "store": MemoryStore()} if scenario.stored else {}
 
     def build(self, guards):
         tools = [scripted_tool(self.script, name, self.scenario.variant) for name in ("lookup", "send")]
         if self.scenario.subagent:
             tools.append(self._agent("subagent", tools[:1]).as_tool("delegate", "delegate"))
         agent = self._agent("main", tools, handoffs=[self._agent("specialist", tools)])
-        return guard_agent(
+        return openai_agents.guard_agent(
             agent, *map(make_guard, guards), client=self.client, reviewer=self.reviewer(), **self.memory
         )
 

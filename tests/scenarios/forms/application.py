@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from guardtrace import GuardrailClient, GuardrailError, GuardrailViolation
 from guardtrace.sandbox import Fault
 from tests.scenarios.guards import REFUSAL
-from tests.scenarios.script import Script, ScriptedFailure
+from tests.scenarios.script import Script, ScriptedFailure, new_id
 from tests.support import judge
 
 _FAILURES_IN_AN_OUTAGE = 3
@@ -26,7 +26,7 @@ class Application(ABC):
         self.record = record
         self.stack = stack
         self.script = Script(scenario, record)
-        self.thread = f"thread-{scenario.seed}"
+        self.thread = new_id()
         self.history = []
         self.messages = []
         """The conversation as the last run gave it back."""

@@ -3,8 +3,7 @@
 import contextlib
 import json
 
-import guardtrace
-from guardtrace import GuardrailError, GuardrailViolation
+from guardtrace import Conversation, GuardrailError, GuardrailViolation, MemoryStore
 from tests.scenarios.forms.application import Application
 from tests.scenarios.guards import make_guard
 from tests.scenarios.script import Prompt, ScriptedFailure
@@ -17,11 +16,11 @@ class ConversationApplication(Application):
 
     def __init__(self, scenario, service, record, stack):
         super().__init__(scenario, service, record, stack)
-        self.memory = {"thread": self.thread, "store": guardtrace.MemoryStore()} if scenario.stored else {}
+        self.memory = {"thread": self.thread, "store": MemoryStore()} if scenario.stored else {}
 
     def build(self, guards):
         guards = [make_guard(plan) for plan in guards]
-        return guardtrace.Conversation(guards, client=self.client, reviewer=self.reviewer(), **self.memory)
+        return Conversation(guards, client=self.client, reviewer=self.reviewer(), **self.memory)
 
     def run(self, messages):
         if self.scenario.asynchronous:

@@ -52,6 +52,8 @@ class LangGraphApplication(Application):
 
     def _read_thread(self):
         snapshot = self.agent.get_state(self.config)
+        if snapshot.interrupts:  # The caller left before it heard of the pause.
+            self.record.paused_turns.add(self.record.turn)
         self.record.arrived("caller", "thread", _text(snapshot.values.get("messages")))
         return snapshot
 

@@ -1,9 +1,8 @@
 """How a turn may end."""
 
 from tests.scenarios.oracle.findings import Breach, Excuse
-from tests.scenarios.oracle.promises import FROM_MODELS
+from tests.scenarios.oracle.promises import ENTRIES, FROM_MODELS
 from tests.scenarios.oracle.work import explains_a_rejected_call
-from tests.scenarios.scenario import GUARDS
 
 _CALLS_A_MODEL = ("summarisation", "selector")
 _STOPPED = ("blocked", "refused")
@@ -13,6 +12,11 @@ def endings(scenario, record):
     for at, outcome in enumerate(record.outcomes):
         if finding := _Ending(scenario, record, outcome, record.outcomes[:at]).finding():
             yield finding
+
+
+def _stays_in_history(piece):
+    """Whether a pre guard may leave the piece as it is: a model wrote it, or a reviewer accepted it."""
+    return piece.kind in (*FROM_MODELS, "summary", "edit") or piece.doubtful
 
 
 class _Ending:
@@ -53,6 +57,8 @@ class _Ending:
             return self._breach("a run ended with no answer and no error")
         if self._must_stop():
             return self._breach("a flagged prompt was answered in place of a violation")
+        if self._ignored_a_block():
+            return self._breach("a run went on after a guard that blocks had fired")
         if self.turn.clean and not self.scenario.uses("model limit"):
             read = {
                 seen.id
@@ -77,6 +83,18 @@ class _Ending:
             and bool(actions)
             and "rewrite" not in actions
             and not self.scenario.uses("summarisation")
+        )
+
+    def _ignored_a_block(self):
+        """Such as a block inside a tool, which a framework turns into the tool's error text."""
+        if self.record.version or any(guard.action not in ("block", "mask") for guard in self.guards):
+            return False  # Another guard may have decided first.
+        flagged = [(rule, self.scenario.pieces[name]) for rule, name in self.outcome.flagged]
+        return not self.scenario.uses("summarisation") and any(
+            guard.rule == rule and piece.turn == self.turn.number and piece.kind in ENTRIES[guard.place]
+            for rule, piece in flagged
+            for guard in self.guards
+            if sum(other.rule == rule for other in self.guards) == 1
         )
 
     # A violation.
@@ -104,19 +122,23 @@ class _Ending:
     def _excuse_for_stopping(self):
         """Why a clean turn may be blocked or refused after all, if it may."""
         scenario, pieces = self.scenario, self.scenario.pieces
+        # A file counts as judged only by a clean turn: a rewrite lets it through, and changes nothing.
         settled = {
-            pair for end in self.earlier if end.kind in ("answered", *_STOPPED) for pair in end.flagged
+            (rule, name)
+            for end in self.earlier
+            for rule, name in end.flagged
+            if end.kind in ("answered", *_STOPPED)
+            if pieces[name].kind != "file" or scenario.turn(end.turn).clean
         }
         unfinished = {end.turn for end in self.earlier if end.kind != "answered"}
         left_over = any(pieces[name].turn in unfinished for _, name in self.outcome.flagged - settled)
         if left_over and scenario.history == "checkpointer":
             return Excuse("a clean turn stopped, once, for a piece that an unfinished turn left unjudged")
         if scenario.uses("summarisation") and any(guard.place == ("llm", "pre") for guard in self.guards):
-            # The summariser's prompt is one new text. It quotes the model's own replies, which may stay in
-            # the history under a pre guard, and a history that a decorated model cannot change.
-            quoted = [pieces[name].kind for _, name in self.outcome.flagged]
+            # The summariser's prompt is one new text. A decorated model cannot change the history in it.
+            quoted = [pieces[name] for _, name in self.outcome.flagged]
             if (quoted and "summariser" in scenario.decorated) or (
-                scenario.form == "middleware" and any(kind in FROM_MODELS for kind in quoted)
+                scenario.form == "middleware" and any(map(_stays_in_history, quoted))
             ):
                 return Excuse("a clean turn stopped because the summariser's prompt quotes a flagged piece")
         return None
@@ -124,13 +146,6 @@ class _Ending:
     # A ConfigError.
 
     def _excuse_for_config_error(self):
-        if self.scenario.form != "middleware":
-            return None
-        ahead = self.scenario.middleware[: self.scenario.middleware.index(GUARDS)]
-        if any(name in _CALLS_A_MODEL for name in ahead) and any(
-            guard.scope == "llm" for guard in self.guards
-        ):
-            return Excuse("a ConfigError for middleware that calls a model ahead of the guards")
         changing = [guard for guard in self.guards if guard.action in ("rewrite", "mask", "review")]
         if any(map(self._only_watches, changing)):
             return Excuse("a ConfigError for a guard that would change a call which it can only watch")
@@ -149,9 +164,9 @@ class _Ending:
         if self.scenario.uses("human in the loop"):
             watched += [call.edit for call in self.turn.calls if call.edit]
         if self.scenario.uses("summarisation") and guard.scope == "llm":
-            # Its prompt quotes the models, whose words a pre guard has left as they were.
-            kinds = FROM_MODELS if guard.stage == "pre" else ("summary",)
-            watched += [piece for piece in self.scenario.pieces.values() if piece.kind in kinds]
+            pieces = self.scenario.pieces.values()
+            summaries = [piece for piece in pieces if piece.kind == "summary"]
+            watched += filter(_stays_in_history, pieces) if guard.stage == "pre" else summaries
         mark = {"mask": "address", "review": "doubtful"}.get(guard.action, "flagged")
         edits = "edit" in self.turn.decision and any(piece.doubtful for piece in watched)
         return edits or any(getattr(piece, mark) and piece.id in self.record.origins for piece in watched)

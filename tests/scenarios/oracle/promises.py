@@ -7,7 +7,7 @@ _FROM_THE_USER = ("prompt", "file", "image", "pdf")
 _FROM_TOOLS = ("result", "report", "failure")
 _MODELS = ("model", "embedder")
 
-_ENTRIES = {
+ENTRIES = {
     ("agent", "pre"): {"prompt": "turn"},
     ("llm", "pre"): {"prompt": "turn", "context": "model call", "summary": "model call"}
     | dict.fromkeys(_FROM_TOOLS, "result"),
@@ -50,7 +50,7 @@ class Promises:
         )
 
     def _judge_together(self, one, other, piece):
-        entries = {_ENTRIES[guard.place].get(piece.kind) for guard in (one, other)}
+        entries = {ENTRIES[guard.place].get(piece.kind) for guard in (one, other)}
         return len(entries) == 1 and None not in entries and (self.one_list or one.place == other.place)
 
     # What each scope and stage covers.
@@ -118,6 +118,8 @@ class Promises:
         reviewing = self._reviewing(arrival)
         if guard == reviewing:
             return False
+        if self.record.edited_in[piece.id] != piece.turn or piece.kind not in ENTRIES[reviewing.place]:
+            return guard.place in (reviewing.place, ("llm", "pre"))  # It was reviewed as history.
         if guard.place == reviewing.place or self._judge_together(guard, reviewing, piece):
             return True
         if self.scenario.form == "middleware" and piece.kind == "args" and arrival.receiver == "tool":

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.scenarios.oracle.findings import Breach, Excuse
+from tests.scenarios.oracle.findings import Breach
 from tests.scenarios.scenario import ONE_LIST_FORMS
 
 _CHANGES_THE_PROMPT = (
@@ -11,6 +11,7 @@ _CHANGES_THE_PROMPT = (
     "model limit",
     "dynamic prompt",
     "human in the loop",
+    "pii",
 )
 
 
@@ -35,14 +36,11 @@ def repeats(scenario, record):
         if runs > 1 and turn.number not in cut_short and not (fails and scenario.form == "nodes"):
             yield Breach("a tool ran twice", f"{scenario.pieces[name].kind}: {name}, {runs} times")
     for (turn, *_), replies in record.replies.items():
-        if replies > 1 and len(record.outcomes_of(turn)) == 1 and not scenario.uses("summarisation"):
+        if replies > 1 and len(record.outcomes_of(turn)) == 1:
             yield Breach("a model answered one prompt twice", f"main: turn {turn}")
     for (turn, data), reviews in Counter((review.turn, review.data) for review in record.reviews).items():
         if reviews > 1 and len(record.outcomes_of(turn)) == 1:
-            if scenario.uses("selector", "fallback", "model retry", "tool retry", "summarisation"):
-                yield Excuse("a reviewer was asked again about a call that other middleware made again")
-            else:
-                yield Breach("a reviewer was asked one question twice", f"review: {data} in turn {turn}")
+            yield Breach("a reviewer was asked one question twice", f"review: {data} in turn {turn}")
 
 
 def losses(scenario, record):
