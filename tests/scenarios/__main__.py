@@ -1,4 +1,7 @@
-"""The long form of the property test: `python -m tests.scenarios --count 5000`. `--seed N` replays one."""
+"""The long form of the property test: `python -m tests.scenarios --count 5000`.
+
+`--seed N` replays one scenario, and `--form` runs some forms alone.
+"""
 
 import argparse
 import itertools

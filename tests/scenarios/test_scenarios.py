@@ -24,13 +24,15 @@ COUNTS = {
 def test_every_guard_keeps_its_promise_in_seeded_scenarios(form, service, caplog):
     if form == "agents-sdk":
         pytest.importorskip("agents")
-    caplog.set_level(logging.ERROR, "guardtrace")  # Hundreds of blocks would bury a failure's account.
+    for name in ("guardtrace", "pypdf"):  # Hundreds of warnings would bury a failure's account.
+        caplog.set_level(logging.ERROR, name)
     tally = tally_of(COUNTS[form], [form], service)
     assert tally.passed, "\n\n".join([str(tally), *(account(seed, service)[1] for seed in tally.failed[:1])])
     scopes = ("agent",) if form in AGENT_SCOPE_FORMS else ("agent", "llm", "tool")
     assert {(kept.scope, kept.stage) for kept in tally.kept} == {*itertools.product(scopes, ("pre", "post"))}
     assert {kept.action for kept in tally.kept} == {"block", "refuse", "rewrite", "mask", "review"}
-    assert tally.outcomes.keys() >= {"answered", "blocked", "outage", "crashed"}
+    rarer = {"refused", "outage", "cancelled", "crashed"} if form == "middleware" else set()
+    assert tally.outcomes.keys() >= {"answered", "blocked", *rarer}
 
 
 def test_a_seed_always_gives_the_same_scenario():

@@ -155,12 +155,9 @@ class _Ending:
         """Whether the guard has cause to fire on a call that does not pass through the middleware."""
         if self.scenario.form != "middleware" or guard.scope == "agent":
             return False
-        watched = [
-            piece
-            for call in self.turn.calls
-            if call.inner
-            for piece in (call.args, call.result, call.inner.args, call.inner.result)
-        ]
+        delegated = [call for call in self.turn.calls if call.inner]
+        calls = [call.inner for call in delegated] + (delegated if guard.scope == "llm" else [])
+        watched = [piece for call in calls for piece in (call.args, call.result)]
         if self.scenario.uses("human in the loop"):
             watched += [call.edit for call in self.turn.calls if call.edit]
         if self.scenario.uses("summarisation") and guard.scope == "llm":
