@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tests.scenarios.oracle.findings import Breach
-from tests.scenarios.scenario import ONE_LIST_FORMS
+from tests.scenarios.scenario import NODE_FORMS, ONE_LIST_FORMS
 
 _CHANGES_THE_PROMPT = (
     "summarisation",
@@ -39,7 +39,9 @@ def repeats(scenario, record):
         if replies > 1 and len(record.outcomes_of(turn)) == 1:
             yield Breach("a model answered one prompt twice", f"main: turn {turn}")
     for (turn, data), reviews in Counter((review.turn, review.data) for review in record.reviews).items():
-        if reviews > 1 and len(record.outcomes_of(turn)) == 1:
+        # A node's retry policy runs the whole node again, its question included.
+        retried = scenario.form in NODE_FORMS and scenario.turn(turn).trouble == "outage"
+        if reviews > 1 and len(record.outcomes_of(turn)) == 1 and not retried:
             yield Breach("a reviewer was asked one question twice", f"review: {data} in turn {turn}")
 
 
