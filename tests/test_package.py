@@ -10,10 +10,11 @@ SOURCE = Path(guardtrace.__file__).parent
 LAYERS = [
     "__main__",
     "cli testing",
-    "langgraph",
-    "policy",
+    "langgraph openai_agents",
+    "policy plain_conversation",
     "default_client",
     "client",
+    "conversation",
     "guards",
     "checks",
     "_uipath",
@@ -46,11 +47,11 @@ def loaded_by(code):
 
 
 def test_the_public_names_are_these_and_all_load():
-    expected = """BlockAction Check ConfigError EscalateAction FileResult FilterAction Finding
+    expected = """BlockAction Check ConfigError Conversation EscalateAction FileResult FilterAction Finding
         Guard GuardrailAction
         GuardrailClient GuardrailError GuardrailExecutionStage GuardrailViolation LogAction
-        LoggingSeverityLevel MaskAction PIIDetectionEntity PIIDetectionEntityType RefuseAction
-        Verdict byo custom_check
+        LoggingSeverityLevel MaskAction MemoryStore PIIDetectionEntity PIIDetectionEntityType RefuseAction
+        Store Verdict byo custom_check
         harmful_content intellectual_property llm_judge load_policy pii prompt_injection rules
         setup_telemetry user_prompt_attacks"""
     assert [getattr(guardtrace, name).__name__ for name in sorted(guardtrace.__all__)] == expected.split()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardtrace.guards.windows import Schedule
+from guardtrace.conversation.schedule import Schedule
 
 STEP = 0.02
 

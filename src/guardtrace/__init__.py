@@ -28,11 +28,13 @@ if TYPE_CHECKING:
         user_prompt_attacks,
     )
     from guardtrace.client import GuardrailClient
+    from guardtrace.conversation.store import MemoryStore, Store
     from guardtrace.errors import ConfigError, GuardrailError, GuardrailViolation
     from guardtrace.guards.actions import BlockAction, FilterAction, LogAction, RefuseAction
     from guardtrace.guards.escalation import EscalateAction
     from guardtrace.guards.guard import Guard
     from guardtrace.guards.masking import MaskAction
+    from guardtrace.plain_conversation import Conversation
     from guardtrace.policy import load_policy
     from guardtrace.telemetry.setup import setup_telemetry
     from guardtrace.verdict import FileResult, Finding, Verdict
@@ -41,6 +43,7 @@ __all__ = [
     "BlockAction",
     "Check",
     "ConfigError",
+    "Conversation",
     "EscalateAction",
     "FileResult",
     "FilterAction",
@@ -54,9 +57,11 @@ __all__ = [
     "LogAction",
     "LoggingSeverityLevel",
     "MaskAction",
+    "MemoryStore",
     "PIIDetectionEntity",
     "PIIDetectionEntityType",
     "RefuseAction",
+    "Store",
     "Verdict",
     "byo",
     "custom_check",
@@ -87,6 +92,8 @@ _HOMES = {
         "user_prompt_attacks",
     ),
     "guardtrace.client": ("GuardrailClient",),
+    "guardtrace.conversation.store": ("MemoryStore", "Store"),
+    "guardtrace.plain_conversation": ("Conversation",),
     "guardtrace.errors": ("ConfigError", "GuardrailError", "GuardrailViolation"),
     "guardtrace.guards.escalation": ("EscalateAction",),
     "guardtrace.guards.guard": ("Guard",),

@@ -20,9 +20,9 @@ from guardtrace._uipath.pool import Pool
 from guardtrace._uipath.service import Service
 from guardtrace._uipath.settings import load_settings
 from guardtrace.checks.validators import AnyCheck, RemoteCheck, as_check
+from guardtrace.conversation.enforce import enforce
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.plain import enforce_plain
 from guardtrace.telemetry.recorder import Recorder
 from guardtrace.verdict import Scope, Stage, Verdict
 
@@ -169,7 +169,7 @@ class GuardrailClient:
             tool: At tool scope, the tool's name.
             thread: The conversation's id. Masks keep their placeholders within it.
         """
-        return await enforce_plain(
+        return await enforce(
             AWAITING, self.environment, guards, data, attachments, scope, stage, input, tool, thread
         )
 
@@ -187,9 +187,7 @@ class GuardrailClient:
     ) -> Any:
         """As `enforce`, blocking the calling thread."""
         return drive(
-            enforce_plain(
-                BLOCKING, self.environment, guards, data, attachments, scope, stage, input, tool, thread
-            )
+            enforce(BLOCKING, self.environment, guards, data, attachments, scope, stage, input, tool, thread)
         )
 
     async def aclose(self) -> None:

@@ -37,7 +37,7 @@ def guardrail_client(
     """A client for the sandbox. Guards that were given no client use it too."""
     from guardtrace.client import GuardrailClient
     from guardtrace.default_client import replace_default_client
-    from guardtrace.guards.memory import forget_conversations
+    from guardtrace.guards.placeholders import forget_conversations
 
     forget_conversations()
     client = GuardrailClient(

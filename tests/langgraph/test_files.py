@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from uipath.platform.attachments import Attachment
 
 from guardtrace import Guard, GuardrailViolation
+from guardtrace._core.attachments import attachments_in
 from guardtrace.langgraph import guardrail_node
-from guardtrace.langgraph._content.attachments import attachments_in
 from tests.langgraph.agents import Scripted, build
 from tests.langgraph.received import REMOVED, last_prompt
 from tests.support import BAD, judge

@@ -6,7 +6,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from guardtrace import EscalateAction, Guard, GuardrailClient, GuardrailError, custom_check
-from guardtrace.langgraph._history import MAX_SEARCH
+from guardtrace.conversation.history_search import MAX_SEARCH
 from guardtrace.sandbox import Fault
 from tests.langgraph.agents import Scripted, build
 from tests.langgraph.received import REMOVED, all_seen, last_prompt

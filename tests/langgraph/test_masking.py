@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from guardtrace import Guard, GuardrailClient, GuardrailViolation, MaskAction, pii
-from guardtrace.guards import memory
+from guardtrace.guards import placeholders
 from guardtrace.langgraph import guardrail
 from tests.langgraph.agents import Scripted, build, call, echo_tool, stored, thread
 from tests.langgraph.received import REMOVED, WITHHELD, all_seen, last_prompt
@@ -31,7 +31,7 @@ def restart():
     clients = []
 
     def restart():
-        memory.forget_conversations()
+        placeholders.forget_conversations()
         clients.append(GuardrailClient())
         return clients[-1]
 
@@ -205,12 +205,12 @@ def test_a_judges_objection_cannot_be_masked(form, run):
 
 
 def test_a_turn_that_was_never_stored_leaves_no_placeholder_for_two_values(run, mask, restart, monkeypatch):
-    model, saver, first = Scripted(), InMemorySaver(), memory._conversations
+    model, saver, first = Scripted(), InMemorySaver(), placeholders._by_thread
     agent = build("middleware", [mask("llm", "pre"), Guard(judge(), stage="pre")], model, (), saver)
     with pytest.raises(GuardrailViolation):
         run(agent, f"{ANN} {BAD}")
     restart()
     run(agent, BOB)
-    monkeypatch.setattr(memory, "_conversations", first)  # The next turn comes to the first process again.
+    monkeypatch.setattr(placeholders, "_by_thread", first)  # The next turn comes to the first process again.
     run(agent, ANN)
     assert last_prompt(model)[-3::2] == ["[Email_1]", "[Email_2]"]

@@ -13,6 +13,7 @@ from langgraph.types import Command
 from uipath.platform.common import CreateEscalation
 
 from guardtrace import Guard, GuardrailViolation, Verdict, pii
+from guardtrace.langgraph import amigrate_threads, migrate_threads
 from tests.langgraph.agents import thread
 from tests.langgraph.stored.formats import FORMATS
 from tests.langgraph.stored.since_format2 import ANN, BOB, CY, REFUSAL
@@ -44,6 +45,19 @@ class Reopened:
         self.deploy = list
         self.seen = []
         self.ran = []
+
+    def migrate(self):
+        """The changelog's first upgrade step."""
+
+        async def awaited():
+            async with self.async_saver.from_conn_string(self.address) as saver:
+                return await amigrate_threads(self.stored.agent(saver).graph, threads)
+
+        threads = [self.config["configurable"]["thread_id"]]
+        if self.asynchronous:
+            return asyncio.run(awaited())
+        with self.sync_saver.from_conn_string(self.address) as saver:
+            return migrate_threads(self.stored.agent(saver).graph, threads)
 
     def state(self):
         with self.sync_saver.from_conn_string(self.address) as saver:
@@ -93,7 +107,9 @@ def database(released, tmp_path):
 
 @pytest.fixture(params=["sync", "async"])
 def old(request, released, name, database):
-    return Reopened(released, name, database, request.param == "async")
+    reopened = Reopened(released, name, database, request.param == "async")
+    reopened.migrate()
+    return reopened
 
 
 @named("paused")

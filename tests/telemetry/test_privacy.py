@@ -20,8 +20,7 @@ from guardtrace import (
     llm_judge,
     rules,
 )
-from guardtrace.langgraph import guardrail
-from guardtrace.langgraph._content.files import use_attachments
+from guardtrace.langgraph import guardrail, use_attachments
 from guardtrace.sandbox import Fault
 
 CANARY = "can" + "ary"

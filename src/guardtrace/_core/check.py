@@ -56,6 +56,11 @@ class Check:
         """All that is known of what the check asks, in JSON's types. It is only ever hashed."""
         raise NotImplementedError
 
+    @property
+    def detects_injection(self) -> bool:
+        """Whether it looks for instructions aimed at the model, which a tool's result may hold too."""
+        return self.validator in ("prompt_injection", "user_prompt_attacks")
+
     @functools.cached_property
     def version(self) -> str:
         """A short digest that changes when the check's definition does."""

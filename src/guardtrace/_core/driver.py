@@ -10,6 +10,7 @@ import atexit
 import concurrent.futures
 import contextlib
 import contextvars
+import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -30,6 +31,12 @@ class Awaiting:
     async def run_user_coroutine(self, work: Coroutine[Any, Any, T]) -> T:
         """Run an async rule or action, which may block or call back into us."""
         return await work
+
+    async def call_user_function(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function that may be plain or async. A plain one may block, so it is kept off an event loop."""
+        is_async = inspect.iscoroutinefunction(function)
+        returned = function(*args) if is_async else await self.offload(function, *args)
+        return await self.run_user_coroutine(returned) if inspect.iscoroutine(returned) else returned
 
     def start(self, work: Coroutine[Any, Any, T]) -> Pending[T]:
         return asyncio.create_task(work)
@@ -122,7 +129,7 @@ class _Background:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._running is None:
-                loop = new_loop()
+                loop = contextvars.Context().run(new_loop)  # A loop keeps the context that it was made in.
                 loop.set_default_executor(_Threads())  # For settings and name lookups, both rare.
                 thread = threading.Thread(target=self._serve, args=(loop,), name="guardtrace", daemon=True)
                 thread.start()

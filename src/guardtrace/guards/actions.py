@@ -15,14 +15,14 @@ from uipath.platform import guardrails as uipath
 from uipath.platform.guardrails import GuardrailAction, LoggingSeverityLevel
 
 from guardtrace._core.check import Check
-from guardtrace._core.driver import Awaiting
 from guardtrace._core.payload import Parts, fields_of, parsed
 from guardtrace._core.words import as_list
 from guardtrace.errors import ConfigError, GuardrailViolation
-from guardtrace.guards.memory import Masks
+from guardtrace.guards.cache import BoundedCache
+from guardtrace.guards.request import Host, Request
 from guardtrace.telemetry.facts import ActionKind
 from guardtrace.telemetry.recorder import logger
-from guardtrace.verdict import Finding, Scope, Stage, Verdict
+from guardtrace.verdict import Finding, Verdict
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -31,33 +31,27 @@ class Firing:
 
     check: Check
     verdict: Verdict
-    data: Any
-    text: str | None
-    """The text that `data` was parsed from, if it was."""
-    input: Any
-    scope: Scope
-    stage: Stage
-    tool: str | None
-    attachments: Any
-    io: Awaiting
-    masks: Callable[[], Masks]
+    request: Request
+    host: Host
     judge: Callable[[Check, Any, str | None, bool], Awaitable[Verdict | None]]
     """Asks a check about other data, and its text, at the same place. With True, a violation blocks."""
-    ask: Callable[..., Awaitable[Any]] | None
-    """Pauses the run with a question, and returns the answer. None where a run cannot pause."""
     recalled: bool
     """Whether the verdict is the one from before a pause."""
     located: dict[int, tuple[Finding, ...]]
     """Filled by a mask: what it replaced in each piece."""
 
+    @property
+    def data(self) -> Any:
+        return self.request.value
+
     def blocked(self, title: str | None = None, detail: str | None = None) -> GuardrailViolation:
         return GuardrailViolation(
             title or f"Guardrail {self.check.name!r} blocked the run",
-            detail or f"violation at {self.scope} scope, {self.stage} stage",
+            detail or f"violation at {self.request.scope} scope, {self.request.stage} stage",
             self.verdict,
-            self.scope,
-            self.stage,
-            self.tool,
+            self.request.scope,
+            self.request.stage,
+            self.request.tool,
         )
 
 
@@ -112,11 +106,20 @@ class RefuseAction(Action):
             raise ConfigError("RefuseAction needs a message")
         if type(self.retries) is not int or self.retries < 0:
             raise ConfigError("RefuseAction's retries must be a whole number, zero or more")
+        _refusal_texts.put(self.message, True, len(self.message))
 
     async def apply(self, firing: Firing) -> Any:
         violation = firing.blocked(detail=self.message)
         violation.refusal, violation.retries = self.message, self.retries
         raise violation  # A form that has a place for the message catches this.
+
+
+_refusal_texts: Final = BoundedCache()
+
+
+def is_refusal_text(text: str) -> bool:
+    """Whether this is the message of a `RefuseAction`. It is the author's own text, so it is not judged."""
+    return len(text) < 10_000 and _refusal_texts.get(text) is not None
 
 
 @dataclass(frozen=True)
@@ -141,8 +144,8 @@ class LogAction(Action):
             int(self.severity_level),
             "Guardrail %r at %s scope, %s stage: %s (trace %s)",
             firing.check.name,
-            firing.scope,
-            firing.stage,
+            firing.request.scope,
+            firing.request.stage,
             self.message or "violation",
             firing.verdict.trace_id or "none",
         )
@@ -169,7 +172,7 @@ class FilterAction(Action):
             raise ConfigError("FilterAction needs a field to remove")
 
     async def apply(self, firing: Firing) -> Any:
-        staged = self.input_fields if firing.stage == "pre" else self.output_fields
+        staged = self.input_fields if firing.request.stage == "pre" else self.output_fields
         paths = [path.replace("[*]", ".").split(".") for path in as_list(self.fields) + as_list(staged)]
         if not paths:
             return firing.data
@@ -213,7 +216,7 @@ class CustomAction(Action):
             for piece in pieces_of(firing.data) or [""]:
                 new = self.handler.handle_validation_result(result, copied(piece), firing.check.name)
                 if inspect.iscoroutine(new):
-                    new = await firing.io.run_user_coroutine(new)
+                    new = await firing.host.io.run_user_coroutine(new)
                 pieces.append(piece if new is None else new)
         except uipath.GuardrailBlockException as block:
             violation = firing.blocked()

@@ -23,9 +23,9 @@ _WRAPPED: Final = {"pre": "Input", "post": "Output"}
 
 @dataclass(frozen=True)
 class EscalateAction(Action):
-    """Pause by LangGraph's interrupt. With `app_name`, the interrupt is a task for UiPath's Action Center.
+    """Ask a person: by LangGraph's interrupt, or else by `reviewer`. With `app_name`, it is an Action Center task.
 
-    Only an explicit approval or edit lets the run go on.
+    Only an explicit approval or edit lets the data go on. A rejection with a `message` is a refusal.
 
     Args:
         app_name: The Action Center app that shows the task.
@@ -43,26 +43,28 @@ class EscalateAction(Action):
     title: str | None = None
 
     async def apply(self, firing: Firing) -> Any:
-        if firing.ask is None:
+        if (reviews := firing.request.reviews) is None:
             raise ConfigError(
                 f"guardrail {firing.check.name!r}: EscalateAction needs a graph with a checkpointer, "
-                "and in an async node, an async call"
+                "and in an async node, an async call. Outside LangGraph it needs a `reviewer`"
             )
-        files = links.flagged_files(firing.verdict, firing.attachments) if self.app_name else {}
+        files = links.flagged_files(firing.verdict, firing.request.attachments) if self.app_name else {}
         if self.app_name:
             task = self._task(firing, files)
             # Tasks of format 1 listed no files.
-            answer = await firing.ask(task, *([self._task(firing, {})] if firing.recalled else []))
+            answer = await reviews.ask(task, *([self._task(firing, {})] if firing.recalled else []))
         else:
-            answer = await firing.ask(self._question(firing))
+            answer = await reviews.ask(self._question(firing))
         decision, edit = read_answer(answer)
         if decision == "edit" and edit is not None:
             return _edited(firing, edit)
         if decision != "approve":
-            raise firing.blocked(detail="the reviewer did not approve")
-        reviewed = "ReviewedInputs" if firing.stage == "pre" else "ReviewedOutputs"
+            violation = firing.blocked(detail="the reviewer did not approve")
+            violation.refusal = _rejection_message(answer)
+            raise violation
+        reviewed = "ReviewedInputs" if firing.request.stage == "pre" else "ReviewedOutputs"
         if isinstance(edit, Mapping) and edit.get(reviewed):
-            new, key = from_json(edit[reviewed]), _WRAPPED[firing.stage]
+            new, key = from_json(edit[reviewed]), _WRAPPED[firing.request.stage]
             is_wrapped = files and isinstance(new, dict) and new.keys() - {"Files"} == {key}
             return _edited(firing, new[key] if is_wrapped else new)
         return firing.data
@@ -75,9 +77,9 @@ class EscalateAction(Action):
             {
                 "title": self._title(firing),
                 "guardrail": firing.check.name,
-                "scope": firing.scope,
-                "stage": firing.stage,
-                "tool": firing.tool,
+                "scope": firing.request.scope,
+                "stage": firing.request.stage,
+                "tool": firing.request.tool,
                 "reason": firing.verdict.reason,
                 "flagged_files": [file.id for file in firing.verdict.files if file.status == "flagged"],
                 "data": _shown(firing.data),
@@ -86,11 +88,17 @@ class EscalateAction(Action):
 
     def _task(self, firing: Firing, files: dict[str, str]) -> "ReviewTask":
         data = _shown(firing.data)
-        shown = orjson.dumps({"Files": files, _WRAPPED[firing.stage]: data} if files else data).decode()
+        shown = orjson.dumps(
+            {"Files": files, _WRAPPED[firing.request.stage]: data} if files else data
+        ).decode()
         inputs, outputs = (
-            (shown, "") if firing.stage == "pre" else (orjson.dumps(_shown(firing.input)).decode(), shown)
+            (shown, "")
+            if firing.request.stage == "pre"
+            else (orjson.dumps(_shown(firing.request.input)).decode(), shown)
         )
-        component = firing.tool or {"agent": "Agent", "llm": "LLM call"}.get(firing.scope, "Tool")
+        component = firing.request.tool or {"agent": "Agent", "llm": "LLM call"}.get(
+            firing.request.scope, "Tool"
+        )
         task = ReviewTask(
             title=self._title(firing),
             app_name=self.app_name,
@@ -102,7 +110,7 @@ class EscalateAction(Action):
             GuardrailName=firing.check.name,
             GuardrailDescription=firing.check.description,
             GuardrailResult=firing.verdict.reason,
-            ExecutionStage=f"{firing.stage.title()}Execution",
+            ExecutionStage=f"{firing.request.stage.title()}Execution",
             TenantName=UiPathConfig.tenant_name or UiPathUrl(os.getenv("UIPATH_URL", "")).tenant_name,
             Component=component,
             Inputs=inputs,
@@ -154,10 +162,11 @@ def read_answer(answer: Any) -> tuple[str | None, Any]:
     return spelled(fields.get("action"), ("approve", "edit")), fields.get("data")
 
 
-def is_question(value: Any) -> bool:
-    """Whether an interrupt's value is one of `EscalateAction`'s."""
-    fields = fields_of(value) or {}
-    return "flagged_files" in fields or "GuardrailName" in (fields_of(fields.get("data")) or ())
+def _rejection_message(answer: Any) -> str | None:
+    fields = fields_of(answer) or {}
+    message = fields.get("message")
+    is_rejection = spelled(fields.get("action"), ("reject",)) is not None
+    return message if is_rejection and isinstance(message, str) and message.strip() else None
 
 
 def subject_of(question: Any) -> list[Any]:

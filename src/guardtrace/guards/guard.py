@@ -84,9 +84,9 @@ class Guard:
                 tools = (check.selector.match_names or None) if "Tool" in scopes else None
         self.check = as_check(check)
         self.action = as_action(action)
-        self.stages = self._stages(stage)
         self.tools = None if tools is None else _tool_keys(tools)
         self.scopes = self._scopes(scopes)
+        self.stages = self._stages(stage)
         self.on_error = on_error and one_of(on_error, _POLICIES, "on_error")
         self.on_degraded = one_of(
             on_degraded or ("allow" if self.action.kind == "log" else "withhold"),
@@ -104,7 +104,8 @@ class Guard:
         self.skip: SkipReason | None = None
         """Why the guard sits out the present call. See `now`."""
         self.client: Client | None = None
-        self._origin = object()
+        self.origin = object()
+        """Shared by the copies that `changed` and `now` make of this guard."""
         if problem := self._problem():
             raise ConfigError(f"guardrail {self.check.name!r}: {problem}")
 
@@ -127,6 +128,11 @@ class Guard:
         """Whether the data must be kept from everyone until this guard has run."""
         stops = self.action.kind != "log" or self.on_degraded != "allow" or self.on_error == "raise"
         return stops and self.enforces
+
+    @property
+    def overlaps_model(self) -> bool:
+        """Whether its pre check runs beside the model's call. A local check is quick, and still runs first."""
+        return self.run_in_parallel and self.check.remote
 
     @property
     def key(self) -> bytes:
@@ -154,7 +160,7 @@ class Guard:
 
     def using(self, client: Client | None) -> Self:
         """A copy that asks this client instead of the default one."""
-        return self.changed(client=client or self.client, _origin=object())
+        return self.changed(client=client or self.client, origin=object())
 
     def environment(self, default: Environment) -> Environment:
         """That of the guard's own client, if it has one."""
@@ -162,6 +168,8 @@ class Guard:
 
     def applies(self, scope: Scope, stage: Stage | None = None, tool: str | None = None) -> bool:
         """Whether the guard runs at this scope, and at this stage and for this tool where they are given."""
+        if stage == "post" and scope != "tool" and self.check.detects_injection:
+            return False
         return (
             (stage is None or stage in self.stages)
             and (self.scopes is None or scope in self.scopes)
@@ -170,7 +178,7 @@ class Guard:
 
     def stands_in_for(self, other: "Guard", scope: Scope, stage: Stage, tool: str | None = None) -> bool:
         """Whether this guard, as it stands for a call, does all that the other would do here."""
-        if self._origin is other._origin:
+        if self.origin is other.origin:
             return True
         is_as_strict = (
             self.enforces and not (self.windows or self.run_in_parallel) and self.on_error == other.on_error
@@ -215,7 +223,7 @@ class Guard:
             return "timeout must be a number of seconds above zero"
         if inspect.iscoroutinefunction(self.mode):
             return "mode must be a word or a plain function, not an async one"
-        if self.windows and "post" not in self.stages:
+        if self.windows and ("post" not in self.stages or self.check.detects_injection):
             return "stream='windows' is for answers, and this guard has no post stage"
         if self.windows and (self.rewrites or getattr(self.action, "retries", 0)):
             return "stream='windows' cannot take text back, so it cannot rewrite, escalate or retry"
@@ -226,11 +234,13 @@ class Guard:
         return None
 
     def _stages(self, stage: str | None) -> tuple[Stage, ...]:
+        # A tool's result is input to the model, so at tool scope a check for injection serves post too.
+        reads_results = self.check.detects_injection and "tool" in (self.scopes or ())
         if stage is None:
-            return self.check.stages
+            return STAGES if self.check.detects_injection else self.check.stages
         named = one_of(stage, (*STAGES, "pre&post"), "stage")
         stages = tuple(each for each in STAGES if each in named)
-        for each in stages:
+        for each in () if reads_results else stages:
             self.check.require(each)
         return stages
 
@@ -260,11 +270,23 @@ def guards_of(guards: Iterable[Any], client: Client | None) -> tuple[Guard, ...]
     return tuple((each if isinstance(each, Guard) else Guard(each)).using(client) for each in flat)
 
 
+def agent_guards(guards: Iterable[Any], client: Client | None) -> tuple[Guard, ...]:
+    """As `guards_of`, for a whole agent. There a guard without `scopes` is at LLM scope."""
+    bound = guards_of(guards, client)
+    for guard in bound:
+        guard.scopes = guard.scopes or frozenset({"llm"})
+        if guard.scopes == {"tool"}:
+            guard.require_no_model("at tool scope")
+    require_one_way_to_stream(bound)
+    return bound
+
+
 def require_one_way_to_stream(guards: Sequence[Guard]) -> None:
     """Refuse windows beside a guard that may change the same answer."""
     windows = next((guard for guard in guards if guard.windows), None)
     for guard in guards if windows else ():
-        if "post" in guard.stages and guard.rewrites and guard.enforces:
+        changes_answers = guard.applies("llm", "post") or guard.applies("agent", "post")
+        if changes_answers and guard.rewrites and guard.enforces:
             raise ConfigError(
                 f"guardrail {guard.check.name!r} may change an answer, which another guard streams in "
                 "windows; give it stage='pre', or stream the answer whole"

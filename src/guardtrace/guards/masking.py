@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from guardtrace._core.payload import Parts, fields_of, from_json, parsed, to_text
 from guardtrace._local.findings import merged
 from guardtrace.guards.actions import Action, Firing, pieces_of, with_pieces
-from guardtrace.guards.memory import Masks
+from guardtrace.guards.placeholders import Placeholders
 from guardtrace.telemetry.facts import ActionKind
 from guardtrace.verdict import Finding
 
@@ -35,22 +35,22 @@ class MaskAction(Action):
         if any(file.status == "flagged" for file in verdict.files):
             raise firing.blocked(detail="a file was flagged, and files cannot be masked")
         if not verdict.findings and (locator := getattr(firing.check, "locator", lambda: None)()):
-            located = await firing.judge(locator, firing.data, firing.text, False)
+            located = await firing.judge(locator, firing.data, firing.request.text, False)
             verdict = verdict if located is None else located
-        masked = self._masked(firing, verdict.findings)
+        masked = await self._masked(firing, verdict.findings)
         if masked is firing.data:
             raise firing.blocked(detail="the violation could not be located, so it cannot be masked")
         if locator:
             await firing.judge(firing.check, masked, None, True)
         return masked
 
-    def _masked(self, firing: Firing, findings: Sequence[Finding]) -> Any:
+    async def _masked(self, firing: Firing, findings: Sequence[Finding]) -> Any:
         parts = firing.data if isinstance(firing.data, Parts) else Parts((firing.data,))
-        masks, pieces, start = firing.masks(), [], 0
+        placeholders, pieces, start = await firing.host.placeholders(firing.request.part), [], 0
         findings = merged(findings)
         first = 0
         for at, piece in enumerate(pieces_of(firing.data)):
-            text = to_text(piece if firing.text is None else firing.text)
+            text = to_text(piece if firing.request.text is None else firing.request.text)
             start += len(parts.separator(at))
             end, own = start + len(text), []
             while first < len(findings) and findings[first].start < end:
@@ -62,21 +62,23 @@ class MaskAction(Action):
                 if found.end > end:
                     break
                 first += 1
-            masks.reserve(text)
+            placeholders.reserve(text)
             if own:
                 firing.located[at] = tuple(own)
-                if (piece := mask(piece, own, masks, text)) is None:
+                if (piece := mask(piece, own, placeholders, text)) is None:
                     return firing.data
             pieces.append(piece)
             start = end
         return with_pieces(firing.data, pieces)
 
 
-def mask(piece: Any, findings: Sequence[Finding], masks: Masks, text: str | None = None) -> Any:
+def mask(piece: Any, findings: Sequence[Finding], placeholders: Placeholders, text: str | None = None) -> Any:
     """The piece with these parts of its text replaced; None if one of them holds nothing to replace."""
     text = to_text(piece) if text is None else text
     is_json = parsed(text) is not text
-    edits = list(_json_edits(text, findings, masks) if is_json else _text_edits(text, findings, masks))
+    edits = list(
+        _json_edits(text, findings, placeholders) if is_json else _text_edits(text, findings, placeholders)
+    )
     if not edits or None in edits:
         return None
     written, done = [], 0
@@ -117,12 +119,12 @@ def _typed_like(old: Any, new: Any) -> Any:
 _Edit = tuple[int, int, str]
 
 
-def _text_edits(text: str, findings: Iterable[Finding], masks: Masks) -> Iterator[_Edit | None]:
+def _text_edits(text: str, findings: Iterable[Finding], placeholders: Placeholders) -> Iterator[_Edit | None]:
     for found in findings:
-        yield found.start, found.end, masks.placeholder(found.label, text[found.start : found.end])
+        yield found.start, found.end, placeholders.for_value(found.label, text[found.start : found.end])
 
 
-def _json_edits(text: str, findings: Iterable[Finding], masks: Masks) -> Iterator[_Edit | None]:
+def _json_edits(text: str, findings: Iterable[Finding], placeholders: Placeholders) -> Iterator[_Edit | None]:
     """Edits inside strings, and of whole numbers, so that the text stays JSON."""
     tokens = _JSON_TOKEN.finditer(text)
     token, done = next(tokens, None), 0
@@ -135,7 +137,7 @@ def _json_edits(text: str, findings: Iterable[Finding], masks: Masks) -> Iterato
                     yield (
                         token.start(),
                         (done := token.end()),
-                        f'"{masks.placeholder(found.label, token[0])}"',
+                        f'"{placeholders.for_value(found.label, token[0])}"',
                     )
             elif (start := max(found.start, token.start() + 1)) < (end := min(found.end, token.end() - 1)):
                 located = True
@@ -146,7 +148,7 @@ def _json_edits(text: str, findings: Iterable[Finding], masks: Masks) -> Iterato
                     end = escape.end() if escape.start() < end < escape.end() else end
                 if (start := max(start, done)) < end:
                     value = from_json(f'"{text[start:end]}"')
-                    yield start, (done := end), masks.placeholder(found.label, value)
+                    yield start, (done := end), placeholders.for_value(found.label, value)
             if token.end() > found.end:
                 break
             token = next(tokens, None)

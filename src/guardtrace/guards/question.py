@@ -12,8 +12,8 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.files import mentioned, plan_files
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.memory import Answered
-from guardtrace.guards.site import Site
+from guardtrace.guards.memory import RunMemory
+from guardtrace.guards.request import Host, Request
 from guardtrace.verdict import Verdict
 
 in_a_guard: Final[ContextVar[bool]] = ContextVar("guardtrace_in_a_guard", default=False)
@@ -30,45 +30,48 @@ class Question:
     A file goes again only with a new text that mentions its id.
     """
 
-    __slots__ = ("_answered", "_apart", "_guard", "_known", "_run", "_text", "evaluation")
+    __slots__ = ("_answered", "_guard", "_isolated", "_known", "_run", "_text", "evaluation")
 
-    def __init__(self, guard: Guard, site: Site, data: Data, text: str | None, attachments: Any) -> None:
+    def __init__(
+        self, guard: Guard, request: Request, host: Host, data: Data, text: str | None, attachments: Any
+    ) -> None:
         check = guard.check
-        self._guard, self._run, self._apart = guard, site.run, site.apart
-        self._answered = answered = _answered(guard, site)
+        self._guard, self._run, self._isolated = guard, host.run, host.isolated
+        environment = guard.environment(host.environment)
+        self._answered = answered = host.run.answered((environment, check.identity, check.name))
         self._text = text = text if check.remote else None
         decision = None if text is None else answered.texts.get(text)
-        known = {**answered.files, **site.run.approved_files.get(guard.key, {})}
+        known = {**answered.files, **host.run.approved_files.get(guard.key, {})}
         if known and text and decision is None and (again := mentioned(list(known), text)):
-            known = {key: status for key, status in known.items() if key not in again or key in site.carried}
+            again = [key for key in again if key not in request.referenced_files]
+            known = {key: status for key, status in known.items() if key not in again}
         plan = functools.partial(
             plan_files,
             attachments,
             check.applies_to,
-            site.scope,
+            request.scope,
             guard.tool_files,
             reads_local=check.reads_local_files,
         )
         files = plan(known=known)
-        # The latest violation, whose files have no receipts since it may lie in any of them.
-        asked, statuses, found = site.run.notes.get(("violation", id(answered)), (None, {}, None))
+        asked, statuses, found = answered.violation_with_files or (None, {}, None)
         if text is not None and text == asked and files.answers.keys() == statuses.keys():
             files, decision = plan(known={**known, **statuses}), found
         if text == "" or (check.applies_to == "files" and files.reused):
             decision = Decision(True)
         self._known = None if files.answers else decision
         self.evaluation = Evaluation(
-            guard.environment(site.environment),
+            environment,
             check,
-            site.scope,
-            site.stage,
+            request.scope,
+            request.stage,
             data,
             files,
             fail_fast=guard.action.kind in ("block", "refuse"),
             timeout=guard.timeout,
             mode="enforce" if callable(guard.mode) else guard.mode,
-            part=site.part,
-            run=site.run.facts,
+            part=request.part,
+            run=host.run.facts,
         )
 
     @property
@@ -79,7 +82,7 @@ class Question:
         """Leave a verdict or an error in `evaluation.result`."""
         evaluation = self.evaluation
         if self._known is None:
-            with inside_a_guard(), self._apart():
+            with inside_a_guard(), self._isolated():
                 await evaluation.run(io)
             if isinstance(evaluation.result, Verdict):
                 self._learn(evaluation.result)
@@ -93,9 +96,9 @@ class Question:
                     break
 
     @staticmethod
-    def approve(guard: Guard, site: Site, verdict: Verdict, asked: "Question | None") -> None:
+    def approve(guard: Guard, run: RunMemory, verdict: Verdict, asked: "Question | None") -> None:
         """A reviewer has let this verdict's files through, so the run is not paused for them again."""
-        known = site.run.approved_files.setdefault(guard.key, {})
+        known = run.approved_files.setdefault(guard.key, {})
         files = {file.id: file.status for file in verdict.files if file.id and file.status != "duplicate"}
         for key, status in (files | (asked.evaluation.files.answers if asked else {})).items():
             if status in ("accepted", "flagged", "rejected"):
@@ -114,8 +117,4 @@ class Question:
         if self._text is not None and (verdict or not answers):
             answered.note(self._text, decision)
         elif self._text is not None:
-            self._run.notes["violation", id(answered)] = self._text, dict(answers), decision
-
-
-def _answered(guard: Guard, site: Site) -> Answered:
-    return site.run.answered((guard.environment(site.environment), guard.check.identity, guard.check.name))
+            answered.violation_with_files = self._text, dict(answers), decision

@@ -1,104 +1,47 @@
-"""Runs guards on some data: their order, their concurrency, their actions, and what an error means."""
+"""Asks a group of guards about some data at once, and applies their actions in order."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any
 
 from guardtrace._core.check import Check
 from guardtrace._core.data import Data
 from guardtrace._core.driver import AWAITING, Pending
 from guardtrace._core.files import Inline, entries_of, id_of, mentioned, unread_embedded
 from guardtrace._core.payload import Parts
-from guardtrace.errors import GuardrailError
+from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards import shadow
 from guardtrace.guards.actions import BlockAction, Firing, copied
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.question import Question, inside_a_guard
-from guardtrace.guards.site import Site
+from guardtrace.guards.request import Host, Request
 from guardtrace.verdict import Finding, Verdict
-
-_UNCHANGEABLE: Final = "this call is nested where its data can be stopped but not changed or reviewed"
 
 
 @dataclass(slots=True, repr=False)
-class Outcome:
+class GuardResult:
     """What one guard made of the data."""
 
     guard: Guard
     verdict: Verdict
-    before: Any
+    request: Request
     after: Any
-    located: dict[int, tuple[Finding, ...]] = field(default_factory=dict)
-    unread: frozenset[str] = frozenset()
+    """The data after the action: `request.value` itself if nothing changed it."""
+    unread: frozenset[str]
     """The keys of the embedded files that the check could not read."""
-
-
-class Gate:
-    """Applies guards to one piece of data, in order. Give it guards as `Guard.now` returns them."""
-
-    def __init__(self, guards: Sequence[Guard], value: Any, site: Site, text: str | None = None) -> None:
-        self.site = site
-        self.outcomes: list[Outcome] = []
-        """Of each guard that has had its verdict."""
-        self._data = Data(value, site.input, site.stage, text)
-        self._text = text
-        self._groups = _groups(guards)
-        self._turns: list[_Turn] | None = None
-        self._position = 0
-
-    async def start(self) -> None:
-        """Ask the first guards in the background. Then `finish` or `abandon` must follow."""
-        if self._turns is None:
-            await self._begin(next(self._groups, []), in_background=True)
+    located: dict[int, tuple[Finding, ...]] = field(default_factory=dict)
+    """What a mask replaced in each piece."""
 
     @property
-    def pending(self) -> list[Pending[None]]:
-        """The requests that have been started and are not over."""
-        return [turn.pending for turn in self._turns or () if turn.pending and not turn.pending.done()]
-
-    async def finish(self) -> Any:
-        """Return the data to go on with: the value itself if nothing changed it."""
-        try:
-            while True:
-                if self._turns is None:
-                    await self._begin(next(self._groups, []), in_background=False)
-                if not self._turns:
-                    return self._data.value
-                for turn in self._turns:
-                    value = await turn.settle(self.outcomes)
-                    if not self.site.act and must_stop(self.outcomes):
-                        return value
-                    if value is not self._data.value:
-                        self._data, self._text = Data(value, self.site.input, self.site.stage), None
-                self._turns = None
-        finally:
-            self.abandon()
-
-    def abandon(self) -> None:
-        for turn in self._turns or ():
-            turn.abandon()
-
-    async def _begin(self, group: list[Guard], in_background: bool) -> None:
-        self._turns = [_Turn(guard, self._data, self._text, self.site) for guard in group]
-        at_once = in_background or sum(guard.enforces for guard in group) > 1
-        try:
-            for turn in self._turns:
-                await turn.begin(self._position, at_once)
-                self._position += 1
-        except BaseException:
-            self.abandon()
-            raise
+    def stops(self) -> bool:
+        """Whether a guard that does more than log has found a violation."""
+        return self.guard.buffers_output and not self.verdict
 
 
-def must_stop(outcomes: Sequence[Outcome]) -> bool:
-    """Whether a guard that does more than log has found a violation."""
-    return any(each.guard.buffers_output and not each.verdict for each in outcomes)
-
-
-def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
-    """Neighbours that may be asked at once: those that leave the data as it is, and do not run in place."""
+def in_groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
+    """Neighbours that may be asked at once: remote ones that leave the data as it is. Others stand alone."""
     group: list[Guard] = []
     for guard in guards:
         if not guard.enforces or (guard.check.remote and not guard.rewrites):
@@ -112,93 +55,118 @@ def _groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
         yield group
 
 
-class _Turn:
+class GuardGroup:
+    """One of the groups that `in_groups` makes. Give it guards as `Guard.now` returns them."""
+
+    def __init__(self, guards: Sequence[Guard], request: Request, host: Host) -> None:
+        self.request = request
+        self.results: list[GuardResult] = []
+        """Of each guard that has had its verdict."""
+        data = Data(request.value, request.input, request.stage, request.text)
+        self._calls = [_GuardCall(guard, data, request, host) for guard in guards]
+        self._has_begun = False
+
+    async def start(self) -> None:
+        """Ask in the background. Then `finish` or `abandon` must follow."""
+        await self._begin(in_background=True)
+
+    @property
+    def pending(self) -> list[Pending[None]]:
+        """The requests that have been started and are not over."""
+        return [call.pending for call in self._calls if call.pending and not call.pending.done()]
+
+    async def finish(self) -> Any:
+        """Return the data to go on with: the value itself if nothing changed it."""
+        value = self.request.value
+        try:
+            if not self._has_begun:
+                await self._begin(in_background=sum(call.guard.enforces for call in self._calls) > 1)
+            for call in self._calls:
+                value = await call.finish(self.results)
+                if not self.request.act and any(result.stops for result in self.results):
+                    break
+            return value
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        for call in self._calls:
+            call.abandon()
+
+    async def _begin(self, in_background: bool) -> None:
+        self._has_begun = True
+        try:
+            for call in self._calls:
+                await call.begin(in_background)
+        except BaseException:
+            self.abandon()
+            raise
+
+
+class _GuardCall:
     """One guard's evaluation, whose span stays open until it is known whether the action fired."""
 
-    __slots__ = (
-        "_attachments",
-        "_data",
-        "_given",
-        "_guard",
-        "_noted_as",
-        "_question",
-        "_recalled",
-        "_site",
-        "_text",
-        "pending",
-    )
-
-    def __init__(self, guard: Guard, data: Data, text: str | None, site: Site) -> None:
-        self._given = guard
-        if not site.changeable and guard.action.kind in ("escalate", "mask"):
-            guard = guard.changed(action=BlockAction(detail=_UNCHANGEABLE))
-        self._guard = guard
-        self._attachments = site.attachments
+    def __init__(self, guard: Guard, data: Data, request: Request, host: Host) -> None:
+        self.guard = guard
+        self.pending: Pending[None] | None = None
         self._data = data
-        self._text = text
-        self._site = site
+        self._request = request
+        self._host = host
+        self._attachments = request.attachments
+        self._text: str | None = None
         self._question: Question | None = None
         self._recalled: Verdict | None = None
-        self._noted_as: tuple[object, ...] = ()
-        self.pending: Pending[None] | None = None
 
-    async def begin(self, position: int, at_once: bool) -> None:
-        guard, site, data = self._guard, self._site, self._data
-        attachments, text = site.attachments, None
+    async def begin(self, in_background: bool) -> None:
+        guard, request, io = self.guard, self._request, self._host.io
         if guard.skip:
-            return self._ask(data, None, attachments).evaluation.finish(skipped=guard.skip)
-        picks_files = guard.tool_files and site.scope == "tool"
-        if picks_files or site.pauses or guard.check.remote:
+            return self._ask(self._data).evaluation.finish(skipped=guard.skip)
+        picks_files = guard.tool_files and request.scope == "tool"
+        if picks_files or request.reviews or guard.check.remote:
             with contextlib.suppress(GuardrailError):  # The evaluation meets the same error, and records it.
-                text = await data.text(site.io)
-        if picks_files and attachments:
-            embedded = [entry for entry in entries_of(attachments) if isinstance(entry, Inline)]
-            attachments = await site.io.offload(mentioned, attachments, text or "") + embedded
-            self._attachments = attachments
+                self._text = await self._data.text(io)
+        if picks_files and self._attachments:
+            embedded = [entry for entry in entries_of(self._attachments) if isinstance(entry, Inline)]
+            self._attachments = await io.offload(mentioned, self._attachments, self._text or "") + embedded
         if guard.mode == "shadow":
-            return self._shadow(text, attachments)
-        if site.pauses and text is not None:
-            self._noted_as = (site.scope, site.stage, site.tool, position, guard.check.name, site.input, text)
-            recalled = site.pauses.recall(*self._noted_as)
-            # Reuse the verdict unless files were added.
-            if recalled is not None and {*map(id_of, entries_of(attachments))} <= {
-                file.id for file in recalled.files
-            }:
-                self._recalled = recalled
-                return None
-        self._question = question = self._ask(data, text, attachments)
-        overlaps = guard.check.remote or (site.part == "window" and site.io is AWAITING)
-        if at_once and overlaps and question.needs_request:
-            self.pending = site.io.start(question.decide(AWAITING))
+            return self._ask_in_shadow()
+        if self._recall_verdict():
+            return None
+        self._question = question = self._ask(self._data)
+        overlaps = guard.check.remote or (request.part == "window" and io is AWAITING)
+        if in_background and overlaps and question.needs_request:
+            self.pending = io.start(question.decide(AWAITING))
         else:
-            await question.decide(site.io)
+            await question.decide(io)
         return None
 
-    async def settle(self, outcomes: list[Outcome]) -> Any:
+    async def finish(self, results: list[GuardResult]) -> Any:
         """Wait for the verdict, record it and act on it."""
-        guard, site = self._guard, self._site
+        guard, request = self.guard, self._request
         if self.pending is not None:
-            await site.io.wait(self.pending)
-        verdict, refusal, question = self._recalled, None, self._question
+            await self._host.io.wait(self.pending)
+        verdict, error, question = self._recalled, None, self._question
         if question is not None:
             self._question = None
-            verdict, refusal = self._record(question)
-        value = self._data.value
+            verdict, error = self._record(question)
+        value = request.value
         if verdict is not None:
-            outcomes.append(outcome := Outcome(self._given, verdict, value, value))
-            outcome.unread = unread_embedded(self._attachments, verdict)
-            if site.pauses and self._noted_as and refusal is None:
-                site.pauses.note(verdict, *self._noted_as)
-            if self._fires(verdict, refusal):
-                value = outcome.after = await self._act(outcome)
+            unread = unread_embedded(self._attachments, verdict)
+            results.append(result := GuardResult(guard, verdict, request, value, unread))
+            if request.reviews and self._text is not None and error is None:
+                request.reviews.keep_verdict(request, self._text, verdict)
+            if self._fires(verdict, error):
+                value = result.after = await self._act(result)
                 if guard.action.kind == "escalate":
-                    Question.approve(guard, site, verdict, question)
-        if refusal is not None:
-            raise refusal
+                    Question.approve(guard, self._host.run, verdict, question)
+            if unread and guard.on_degraded == "withhold":
+                self._require_rewriting("withhold a file that it could not read from")
+        if error is not None:
+            raise error
         return value
 
     def abandon(self) -> None:
-        """End an evaluation that was not settled, because an earlier guard or the caller stopped the run."""
+        """End an evaluation that was not finished, because an earlier guard or the caller stopped the run."""
         if (question := self._question) is None:
             return
         self._question = None
@@ -208,16 +176,26 @@ class _Turn:
             self.pending.add_done_callback(lambda _: question.evaluation.finish())
             self.pending.cancel()
 
-    def _ask(self, data: Data, text: str | None, attachments: Any) -> Question:
-        return Question(self._guard, self._site, data, text, attachments)
+    def _ask(self, data: Data) -> Question:
+        return Question(self.guard, self._request, self._host, data, self._text, self._attachments)
 
-    def _shadow(self, text: str | None, attachments: Any) -> None:
-        guard, site, data = self._guard, self._site, self._data
-        if text is None or not guard.check.remote:  # The run goes on, and may change the data.
+    def _recall_verdict(self) -> bool:
+        """After a pause, reuse the verdict that the reviewer was shown, unless files were added since."""
+        if self._request.reviews is None or self._text is None:
+            return False
+        verdict = self._request.reviews.recall_verdict(self._request, self.guard.check.name, self._text)
+        offered = {*map(id_of, entries_of(self._attachments))}
+        if verdict is not None and offered <= {file.id for file in verdict.files}:
+            self._recalled = verdict
+        return self._recalled is not None
+
+    def _ask_in_shadow(self) -> None:
+        guard, request, data = self.guard, self._request, self._data
+        if self._text is None or not guard.check.remote:  # The run goes on, and may change the data.
             value = data.value
             value = value.replace(copied(list(value.values))) if isinstance(value, Parts) else copied(value)
-            data = Data(value, copied(site.input), site.stage, self._text)
-        question = self._ask(data, text, attachments)
+            data = Data(value, copied(request.input), request.stage, request.text)
+        question = self._ask(data)
 
         def finish() -> None:
             result = question.evaluation.result
@@ -227,61 +205,64 @@ class _Turn:
         if not shadow.queue.submit(question.decide, guard.check.remote, finish):
             question.evaluation.finish(skipped="queue_full")
 
-    async def _act(self, outcome: Outcome) -> Any:
-        guard, site = self._guard, self._site
+    async def _act(self, result: GuardResult) -> Any:
+        guard, request, host = self.guard, self._request, self._host
+        if guard.action.kind == "escalate":
+            self._require_rewriting("ask for a review of")
         firing = Firing(
-            check=guard.check,
-            verdict=outcome.verdict,
-            data=outcome.before,
-            text=self._text,
-            input=site.input,
-            scope=site.scope,
-            stage=site.stage,
-            tool=site.tool,
-            attachments=site.attachments,
-            io=site.io,
-            masks=site.masks or (lambda: site.run.masks),
-            judge=self._judge,
-            ask=site.pauses.ask if site.pauses else None,
-            recalled=self._recalled is not None,
-            located=outcome.located,
+            guard.check,
+            result.verdict,
+            request,
+            host,
+            self._judge,
+            self._recalled is not None,
+            result.located,
         )
-        with inside_a_guard(), site.apart():
+        with inside_a_guard(), host.isolated():
             value = await guard.action.apply(firing)
-        if not site.changeable and value is not outcome.before and value != outcome.before:
-            raise firing.blocked(detail=_UNCHANGEABLE)
+        if not host.can_rewrite and value is not request.value and value != request.value:
+            self._require_rewriting("rewrite")
         return value
+
+    def _require_rewriting(self, what: str) -> None:
+        if not self._host.can_rewrite:
+            raise ConfigError(
+                f"guardrail {self.guard.check.name!r} would {what} a call that does not pass through its "
+                "middleware, where it can only stop it. Give the subagent the middleware too, decorate the "
+                "model or tool with guardrail(), or list middleware that edits tool calls before the guards"
+            )
 
     async def _judge(self, check: Check, value: Any, text: str | None, blocks: bool) -> Verdict | None:
         action = BlockAction(detail="the data is still flagged after masking")
-        guard = self._guard.changed(check=check, action=action, on_error="raise")
-        site = dataclasses.replace(
-            self._site, act=blocks, attachments=self._site.attachments if blocks else ()
+        guard = self.guard.changed(check=check, action=action, on_error="raise", on_degraded="allow")
+        attachments = self._request.attachments if blocks else ()
+        request = dataclasses.replace(
+            self._request, value=value, text=text, act=blocks, attachments=attachments
         )
-        await (gate := Gate([guard], value, site, text)).finish()
-        return gate.outcomes[0].verdict if gate.outcomes else None
+        await (group := GuardGroup([guard], request, self._host)).finish()
+        return group.results[0].verdict if group.results else None
 
     def _record(self, question: Question) -> tuple[Verdict | None, GuardrailError | None]:
-        guard, evaluation = self._guard, question.evaluation
+        guard, evaluation = self.guard, question.evaluation
         result = evaluation.result
         assert result is not None
         if isinstance(result, GuardrailError):
             allowed = guard.fails_open_on(result)
             evaluation.finish(allowed=allowed)
             return None, None if allowed else result
-        stops_anyway = not result and (guard.action.kind in ("block", "refuse") or not self._site.act)
+        stops_anyway = not result and (guard.action.kind in ("block", "refuse") or not self._request.act)
         if result.degraded and guard.on_degraded == "raise" and not stops_anyway:
             evaluation.fail(
                 GuardrailError("degraded", "a file in scope went unjudged, and on_degraded is 'raise'")
             )
-        refusal = evaluation.result if isinstance(evaluation.result, GuardrailError) else None
-        withholds = guard.on_degraded == "withhold" and not stops_anyway
+        error = evaluation.result if isinstance(evaluation.result, GuardrailError) else None
+        withholds = result.degraded and guard.on_degraded == "withhold" and not stops_anyway
         evaluation.finish(
-            action=guard.action.kind if self._fires(result, refusal) else None,
+            action=guard.action.kind if self._fires(result, error) else None,
             withheld=len(unread_embedded(self._attachments, result)) if withholds else 0,
         )
-        return result, refusal
+        return result, error
 
-    def _fires(self, verdict: Verdict, refusal: GuardrailError | None) -> bool:
+    def _fires(self, verdict: Verdict, error: GuardrailError | None) -> bool:
         """A run that is about to fail does not pause: resuming would judge it anew, past a rejection."""
-        return not verdict and self._site.act and not (refusal and self._guard.action.kind == "escalate")
+        return not verdict and self._request.act and not (error and self.guard.action.kind == "escalate")

@@ -1,6 +1,6 @@
 """Guards for LangGraph: nodes, middleware and decorators."""
 
-from guardtrace.langgraph._content.files import use_attachments
+from guardtrace.langgraph._ambient import use_attachments
 from guardtrace.langgraph.decorators import (
     deterministic_guardrail,
     guardrail,

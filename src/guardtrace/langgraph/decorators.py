@@ -16,20 +16,16 @@ from guardtrace.client import GuardrailClient
 from guardtrace.errors import ConfigError
 from guardtrace.guards.actions import Action
 from guardtrace.guards.guard import Guard, OnDegraded, Policy, Streaming, require_one_way_to_stream
-from guardtrace.langgraph._adapters.exchange import Exchange
-from guardtrace.langgraph._adapters.functions import PRODUCTS, guard_function
-from guardtrace.langgraph._adapters.graphs import guard_builder, guard_graph
-from guardtrace.langgraph._adapters.guarded_graph import GuardedGraph
-from guardtrace.langgraph._adapters.models import guarded_model_class, require_streaming
-from guardtrace.langgraph._adapters.runnables import (
-    GuardedRunnable,
-    inside_wrappers,
-    stands_for_a_model,
-    with_retry,
-)
-from guardtrace.langgraph._adapters.tools import guarded_tool_class
+from guardtrace.langgraph._chat_call import decorated_call
 from guardtrace.langgraph._compat.views import view
-from guardtrace.langgraph._guarding import Guarding
+from guardtrace.langgraph._functions import guard_function
+from guardtrace.langgraph._graph.attach import guard_builder, guard_graph
+from guardtrace.langgraph._graph.guarded_graph import GuardedGraph
+from guardtrace.langgraph._models import guarded_model_class, require_streaming
+from guardtrace.langgraph._runnables import GuardedRunnable, inside_wrappers, stands_for_a_model, with_retry
+from guardtrace.langgraph._tool_call import PRODUCTS
+from guardtrace.langgraph._tools import guarded_tool_class
+from guardtrace.langgraph._version_check import require_working_version
 from guardtrace.telemetry.facts import Mode
 from guardtrace.verdict import Scope
 
@@ -71,6 +67,7 @@ class Decorator:
         self._class_for = functools.cache(self._make_class)  # A factory may be called for every request.
 
     def __call__(self, target: T) -> T:
+        require_working_version()
         return cast(T, inside_wrappers(target, self._guarded))
 
     def _guarded(self, target: Any) -> Any:
@@ -88,7 +85,7 @@ class Decorator:
             return self._class_for(target)
         if stands_for_a_model(target):
             self._require("llm", target)
-            return GuardedRunnable(target, lambda io, _: Exchange(Guarding(self._guards, io)))
+            return GuardedRunnable(target, functools.partial(decorated_call, self._guards))
         if callable(target) and not isinstance(target, (*PRODUCTS, type)):
             plain, guards = self._stacked(target)
             return _marked(guard_function(plain, guards, Decorator(*guards)), plain, guards)
@@ -110,7 +107,7 @@ class Decorator:
             made: type = guarded_tool_class(base, guards)
         else:
             require_one_way_to_stream(guards)
-            made = guarded_model_class(base, lambda io, _: Exchange(Guarding(guards, io)))
+            made = guarded_model_class(base, functools.partial(decorated_call, guards))
 
         def with_fallbacks(guarded: Any, fallbacks: Sequence[Any], **options: Any) -> Any:
             """A block looks like a failure, so an unguarded fallback would be handed the blocked data."""

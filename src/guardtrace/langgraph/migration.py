@@ -14,8 +14,8 @@ from langgraph.pregel import Pregel
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.errors import ConfigError
-from guardtrace.langgraph._compat.task import call_saver
-from guardtrace.langgraph._journal import CHANNEL, entry_id
+from guardtrace.langgraph._compat.task import INTERRUPT, call_saver
+from guardtrace.langgraph._earlier_formats import CHANNEL, entry_id
 from guardtrace.langgraph.middleware import middleware_name
 
 Agent = Pregel[Any, Any, Any, Any]
@@ -50,14 +50,23 @@ async def _migrate(io: Awaiting, agent: Agent, threads: Iterable[str] | None, na
     searches = [None] if threads is None else [{"configurable": {"thread_id": each}} for each in threads]
     changed: dict[str, None] = {}
     for search in searches:
-        # Every checkpoint is changed, and not only the latest, so that a run can still be forked from it.
-        for saved in await call_saver(agent.checkpointer, io, "list", search):
+        for saved in _latest(await call_saver(agent.checkpointer, io, "list", search)):
             for trigger in filter(None, map(_OLD_TRIGGER.fullmatch, saved.checkpoint["channel_values"])):
                 step = f"{middleware_name(name)}.{trigger[1]}"
                 await _rename_trigger(io, agent, saved, trigger[0], f"branch:to:{step}")
                 await _copy_pause(io, agent, saved, step)
                 changed[saved.config["configurable"]["thread_id"]] = None
     return list(changed)
+
+
+def _latest(checkpoints: Iterable[CheckpointTuple]) -> Iterable[CheckpointTuple]:
+    """The last checkpoint of each thread's graph and of each of its subgraphs."""
+    latest = {}
+    for saved in sorted(checkpoints, key=lambda each: each.checkpoint["id"]):
+        latest[saved.config["configurable"]["thread_id"], saved.config["configurable"]["checkpoint_ns"]] = (
+            saved
+        )
+    return latest.values()
 
 
 async def _rename_trigger(io: Awaiting, agent: Agent, saved: CheckpointTuple, old: str, new: str) -> None:
@@ -77,7 +86,7 @@ async def _copy_pause(io: Awaiting, agent: Agent, saved: CheckpointTuple, step: 
         tasks = (await io.call(agent, "get_state", saved.config)).tasks
     for task in (each for each in tasks if each.name == step):
         for _, channel, value in saved.pending_writes or ():
-            if channel in ("__interrupt__", CHANNEL):
+            if channel in (INTERRUPT, CHANNEL):
                 writer = entry_id(task.id, value[0], value[1]) if channel == CHANNEL else task.id
                 await call_saver(
                     agent.checkpointer, io, "put_writes", saved.config, [(channel, value)], writer

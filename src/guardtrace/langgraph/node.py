@@ -1,6 +1,5 @@
 """Guards as a node of a graph."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +13,15 @@ from guardtrace._core.files import entries_of
 from guardtrace._core.payload import fields_of
 from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace.client import GuardrailClient
+from guardtrace.conversation.sequence import GuardSequence
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guards.actions import BlockAction
 from guardtrace.guards.guard import Guard, guards_of
-from guardtrace.langgraph._adapters.step_node import StepNode
-from guardtrace.langgraph._blocks import inside_a_tool
-from guardtrace.langgraph._compat.task import Task
-from guardtrace.langgraph._guarding import Guarding, past_retries
+from guardtrace.langgraph._context import GraphContext
+from guardtrace.langgraph._files import input_of
 from guardtrace.langgraph._jobs import previous_update
 from guardtrace.langgraph._state import VERDICTS_FIELD, StateCheck
+from guardtrace.langgraph._step_node import StepNode
 from guardtrace.verdict import Scope, Stage
 
 Source = str | Callable[[Any], Any]
@@ -40,37 +39,38 @@ class _GuardNode(StepNode):
     name: str | None
 
     async def step(self, io: Awaiting, state: Any) -> Any:
-        async with inside_a_tool(Task(), io):
-            return await self._step(io, state)
-
-    async def _step(self, io: Awaiting, state: Any) -> Any:
-        files = None if self.attachments is None else entries_of(_take(self.attachments, state))
-        guarding = Guarding(self.guards, io, state, files=files, act=self.on_violation is None)
-        task, goto = guarding.task, self.on_pass
+        context = GraphContext(self.guards, io, state)
+        context.files = None if self.attachments is None else entries_of(_take(self.attachments, state))
+        context.act = self.on_violation is None
         # In the outermost graph, the node's own retry policy and error handler should see an error.
-        with past_retries() if len(list(task.lineage())) > 1 else contextlib.nullcontext():
+        context.bypasses_retries = len(context.tasks) > 1
+        task, goto, fields = context.task, self.on_pass, fields_of(state)
+        async with context:
             if self.payload is None:
-                fields = fields_of(state)
-                check = StateCheck(guarding, {"messages": state} if fields is None else fields)
-                goto = goto if await self._check_state(check) else END
-                update, shown_as = check.update(), check.shown_as
+                check = StateCheck(context, {"messages": state} if fields is None else fields)
+                goto = goto if await self._check_state(context, check) else END
+                update, applied_to = check.update(), check.applied_to
             else:
-                changed = await self._check_payload(guarding, _take(self.payload, state))
+                changed = await self._check_payload(context, _take(self.payload, state))
                 update = {name: task.replacement(name, value) for name, value in changed.items()}
-                shown_as = lambda last: {name: changed.get(name, value) for name, value in last.items()}  # noqa: E731
-        verdicts = [outcome.verdict for outcome in guarding.outcomes]
+                applied_to = lambda last: {name: changed.get(name, value) for name, value in last.items()}  # noqa: E731
+        verdicts = [result.verdict for result in context.results]
         if VERDICTS_FIELD in task.channels:
             update[VERDICTS_FIELD] = verdicts
         if self.stage == "post" and task.feeds_a_job and (last := await previous_update(task, io)):
-            task.show(shown_as(last))
+            task.show(applied_to(last))
         if self.on_violation and not all(verdicts):
             goto = self.on_violation
         return Command(goto=goto, update=update) if goto else update
 
-    async def _check_state(self, check: StateCheck) -> bool:
+    async def _check_state(self, context: GraphContext, check: StateCheck) -> bool:
         """False after a refusal."""
+        checks_input = check.messages and context.tasks and self.stage == "pre" and self.scope != "tool"
         try:
             await check.run(self.scope, self.stage)
+            if checks_input and self not in context.graph.nodes_past_input:
+                await check.check_other_fields(self.scope, await input_of(context.task, context.io))
+                context.graph.nodes_past_input.add(self)
         except GuardrailViolation as violation:
             # LangGraph follows a plain edge whatever the node says, and that would lead on to the model.
             if (self.stage == "pre" and self.on_pass is None) or not await check.refuse(violation):
@@ -78,8 +78,8 @@ class _GuardNode(StepNode):
             return False
         return True
 
-    async def _check_payload(self, guarding: Guarding, data: Any) -> dict[str, Any]:
-        checked = await guarding.check(self.scope, self.stage, data)
+    async def _check_payload(self, context: GraphContext, data: Any) -> dict[str, Any]:
+        checked = await GuardSequence(context, [(self.scope, self.stage)], data).run()
         if checked is data:
             return {}
         if not isinstance(self.payload, str):

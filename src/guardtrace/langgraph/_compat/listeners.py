@@ -1,14 +1,14 @@
-"""Keeps what a call produces from streaming to the caller before a guard has seen it.
+"""Keeps what a call produces from reaching the caller before a guard has seen it.
 
-A listener is a callback handler that feeds a stream. All other handlers, such as tracers, are observers.
+A listener is a callback handler that takes tokens or tool results, as each of LangGraph's streams does.
+Tracers and all other handlers are observers. A listener is muted through LangChain's `ignore_*` switches, and
+keeps its type, so a provider is asked for a stream just as it is without the guard.
 """
 
-import copy
 import functools
-import inspect
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Final, TypeVar, cast
+from typing import Any, Final
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager, Callbacks
 from langchain_core.runnables import RunnableConfig
@@ -19,126 +19,98 @@ from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 
 from guardtrace._core.context import setting
-from guardtrace.langgraph._compat.task import key_of
+from guardtrace.errors import ConfigError
+from guardtrace.langgraph._compat.task import is_task_scheduler, key_of
 
-T = TypeVar("T")
-_NO_TOKENS: Final = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
+Muting = Callable[[str], bool]
+"""Says, when an event occurs, whether the switch of this name is on. It must be a module's own function."""
+MODEL_SWITCHES: Final = ("ignore_llm", "ignore_chat_model", "ignore_chain")
+"""An event stream shows a chain's pieces, which may be a model's tokens."""
 
 
-def is_listener(handler: BaseCallbackHandler) -> bool:
-    if is_tracer(handler) or getattr(handler, "deafness", ()) is None:
+def everything(switch: str) -> bool:
+    return True
+
+
+def everything_but_custom_events(switch: str) -> bool:
+    return switch != "ignore_custom_event"
+
+
+def models(switch: str) -> bool:
+    return switch in MODEL_SWITCHES
+
+
+def tools(switch: str) -> bool:
+    return switch == "ignore_agent"
+
+
+@functools.cache
+def _listens(kind: Any) -> bool:
+    is_tracer = issubclass(kind, BaseTracer | AsyncBaseTracer) and not issubclass(
+        kind, LogStreamCallbackHandler
+    )
+    if is_tracer or getattr(kind, "is_a_guard", False) or everything in getattr(kind, "mutings", ()):
         return False
-    kind = type(handler)
-    return kind.on_llm_new_token not in _NO_TOKENS or _is_langgraphs(handler)
-
-
-def is_tracer(handler: BaseCallbackHandler) -> bool:
-    return isinstance(handler, BaseTracer | AsyncBaseTracer) and not isinstance(
-        handler, LogStreamCallbackHandler
+    return any(
+        getattr(kind, name) not in (getattr(BaseCallbackHandler, name), getattr(AsyncCallbackHandler, name))
+        for name in ("on_llm_new_token", "on_tool_end")
     )
 
 
-def _is_langgraphs(handler: BaseCallbackHandler) -> bool:
-    return type(handler).__module__.startswith("langgraph.")
+def is_listener(handler: BaseCallbackHandler) -> bool:
+    return _listens(_class_of(handler))
 
 
-def only(callbacks: Callbacks, *, listeners: bool) -> Callbacks:
-    """The listeners, or the observers."""
-    return _changed(callbacks, lambda handlers: [each for each in handlers if is_listener(each) == listeners])
-
-
-def has_listeners(callbacks: Callbacks) -> bool:
+def listeners_in(callbacks: Callbacks) -> list[BaseCallbackHandler]:
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
-    return any(map(is_listener, handlers or ()))
+    return [handler for handler in handlers or () if is_listener(handler)]
+
+
+def only_listeners(callbacks: Callbacks) -> Callbacks:
+    return _changed(callbacks, lambda handlers: [each for each in handlers if is_listener(each)])
 
 
 def is_heard(config: RunnableConfig) -> bool:
     """Whether a run with this config streams to anyone."""
     streams = key_of(config.get("configurable", {}), StreamProtocol)
-    return has_listeners(config.get("callbacks")) or streams is not None
+    return bool(listeners_in(config.get("callbacks"))) or streams is not None
+
+
+def muted(callbacks: Callbacks, muting: Muting = everything) -> Callbacks:
+    """A copy of the callbacks, in which a muted stand-in shares each listener's state."""
+    stand_ins = {}
+    for handler in listeners_in(callbacks):
+        stand_in = stand_ins[id(handler)] = object.__new__(_muted_class(_class_of(handler), muting))
+        stand_in.__dict__ = handler.__dict__
+    if not stand_ins:
+        return callbacks
+    return _changed(callbacks, lambda handlers: [stand_ins.get(id(each), each) for each in handlers])
+
+
+def mute_in_place(callbacks: Callbacks, muting: Muting) -> None:
+    """For a call that has its callbacks already. The handlers are changed for good, so `muting` must be narrow."""
+    for handler in listeners_in(callbacks):
+        handler.__class__ = _muted_class(_class_of(handler), muting)
+
+
+def muted_config(config: RunnableConfig) -> RunnableConfig:
+    """The config without any way to stream."""
+    settings: dict[str, Any] = {}
+    for key, value in config.get("configurable", {}).items():
+        if isinstance(value, Runtime):
+            settings[key] = value.override(stream_writer=discard)
+        elif is_task_scheduler(value):
+            settings[key] = functools.partial(_refuse_task, **value.keywords)
+        elif not isinstance(value, StreamProtocol):
+            settings[key] = value
+    return {**config, "callbacks": muted(config.get("callbacks")), "configurable": settings}
 
 
 def discard(_: object) -> None:
     """A stream writer that writes nowhere."""
 
 
-def muted(config: RunnableConfig) -> RunnableConfig:
-    """The config without any way to stream."""
-    settings = {
-        key: value.override(stream_writer=discard) if isinstance(value, Runtime) else value
-        for key, value in config.get("configurable", {}).items()
-        if not isinstance(value, StreamProtocol)
-    }
-    return {**config, "callbacks": silenced(config.get("callbacks")), "configurable": settings}
-
-
-def silenced(callbacks: Callbacks) -> Callbacks:
-    """The callbacks, with listeners that hear nothing.
-
-    They stay what they were for LangChain, so a provider is asked for a stream just as without the guard.
-    """
-    return _with_twins(callbacks, lambda _: None)
-
-
-def deafened(
-    callbacks: Callbacks,
-    *,
-    replies: Callable[[], bool] = bool,
-    models: Callable[[], bool] = bool,
-    tools: Callable[[], bool] = bool,
-) -> Callbacks:
-    """As `silenced`, but listeners miss only these events, and only while each function returns True.
-
-    `replies` are a model's tokens and result; `models` adds its start.
-    """
-
-    def deafness(original: BaseCallbackHandler) -> Callable[[str], bool]:
-        missed = {
-            "ignore_llm": lambda: models() or replies(),
-            "ignore_chat_model": models,
-            "ignore_agent": tools,
-            # An event stream shows a chain's pieces, which may be a model's tokens.
-            "ignore_chain": bool if _is_langgraphs(original) else models,
-        }
-        return lambda name: getattr(original, name) or missed.get(name, bool)()
-
-    return _with_twins(callbacks, deafness)
-
-
-def _with_twins(
-    callbacks: Callbacks, deafness: Callable[[BaseCallbackHandler], Callable[[str], bool] | None]
-) -> Callbacks:
-    twins: dict[int, Any] = {}
-
-    def twin_of(handler: BaseCallbackHandler) -> Any:
-        if id(handler) not in twins and is_listener(handler):
-            twin = twins[id(handler)] = object.__new__(
-                _twin_class(cast(Any, getattr(handler, "hearing", type(handler))))
-            )
-            twin.__dict__, twin.deafness = handler.__dict__, deafness(handler)
-        return twins.get(id(handler), handler)
-
-    return _changed(callbacks, lambda handlers: list(map(twin_of, handlers)))
-
-
-@functools.cache
-def _twin_class(base: Any) -> Any:
-    def ignoring(name: str) -> property:
-        return property(lambda twin: twin.deafness is None or twin.deafness(name))
-
-    switches = {name: ignoring(name) for name in dir(BaseCallbackHandler) if name.startswith("ignore_")}
-    members = {"__slots__": ("deafness",), "__module__": base.__module__, "hearing": base}
-    return type(base.__name__, (base,), members | switches)
-
-
-def with_handlers(run_manager: T, handlers: Any) -> T:
-    """A run's manager that reports to other handlers."""
-    changed: Any = copy.copy(run_manager)
-    changed.handlers = handlers
-    return changed  # type: ignore[no-any-return]
-
-
-def ambient() -> RunnableConfig:
+def inherited_config() -> RunnableConfig:
     """The config that a runnable called here would inherit."""
     return var_child_runnable_config.get() or {}
 
@@ -148,29 +120,51 @@ def inheriting(config: RunnableConfig) -> AbstractContextManager[None]:
     return setting(var_child_runnable_config, config)
 
 
-def within(config: RunnableConfig | None) -> AbstractContextManager[None]:
-    """Enter the graph task of a config that was passed as an argument; a chain's later steps get it so."""
+def in_task_of(config: RunnableConfig | None) -> AbstractContextManager[None]:
+    """Enter the graph task of a config that was passed as an argument, as a chain passes it to its steps."""
     if not config or not (settings := config.get("configurable")):
         return nullcontext()
-    inherited = ambient()
+    inherited = inherited_config()
     return inheriting({**inherited, "configurable": {**inherited.get("configurable", {}), **settings}})
 
 
-def quiet() -> AbstractContextManager[None]:
-    """Nothing that is called inside the block can stream."""
-    return inheriting(muted(config)) if (config := ambient()) else nullcontext()
-
-
-def unheard_models() -> AbstractContextManager[None]:
-    """No model that is called inside the block can stream."""
-    if not has_listeners(callbacks := (config := ambient()).get("callbacks")):
+def without_listeners(muting: Muting) -> AbstractContextManager[None]:
+    """Mute the listeners that calls inside the block inherit."""
+    if not listeners_in(callbacks := (config := inherited_config()).get("callbacks")):
         return nullcontext()
-    return inheriting({**config, "callbacks": deafened(callbacks, models=lambda: True)})
+    return inheriting({**config, "callbacks": muted(callbacks, muting)})
 
 
-async def settled(result: Any) -> Any:
-    """The result of a callback manager's method, whether the manager is sync or async."""
-    return await result if inspect.isawaitable(result) else result
+def without_streams() -> AbstractContextManager[None]:
+    """Nothing that is called inside the block can stream."""
+    return inheriting(muted_config(config)) if (config := inherited_config()) else nullcontext()
+
+
+@functools.cache
+def _muted_class(base: Any, muting: Muting) -> Any:
+    if muting in (mutings := getattr(base, "mutings", ())):
+        return base
+
+    def switch(name: str) -> property:
+        return property(lambda handler: getattr(super(made, handler), name) or muting(name))
+
+    members: dict[str, Any] = {
+        name: switch(name) for name in dir(BaseCallbackHandler) if name.startswith("ignore_")
+    }
+    members |= {"__slots__": (), "__module__": base.__module__, "mutings": (*mutings, muting)}
+    made: Any = type(base.__name__, (base,), members)
+    return made
+
+
+def _class_of(handler: object) -> Any:
+    return type(handler)
+
+
+def _refuse_task(*args: Any, **kwargs: Any) -> None:
+    raise ConfigError(
+        "a @task's result is streamed and stored before a guard around its caller can judge it; "
+        "decorate the task's own function, or the model that it calls, instead"
+    )
 
 
 def _changed(

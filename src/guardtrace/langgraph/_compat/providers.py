@@ -1,22 +1,34 @@
-"""What providers keep private about the end of a stream. No guard's verdict depends on it."""
+"""What providers keep private about their streams."""
 
-from typing import Any
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from typing import Any, Final, TypeVar
 
-from langchain_core.language_models import BaseChatModel
+from guardtrace.conversation.iterators import as_async
+
+T = TypeVar("T")
+NO_NATIVE_EVENTS: Final = {"_stream_chat_model_events": None, "_astream_chat_model_events": None}
+"""Members for a guarded model's class. Without them a provider makes protocol events past `_stream`."""
 
 
-def requires_finish_signal(model: BaseChatModel) -> bool:
-    """Whether a stream that just stops is an error. Failing the method, the public setting decides."""
-    decide = getattr(model, "_requires_finish_signal", None)
-    return bool(decide() if callable(decide) else model.require_finish_signal)
+async def provider_stream(source: Iterable[T] | AsyncIterator[T]) -> AsyncGenerator[T, None]:
+    """A model's stream, which hangs up on the provider when it is closed.
 
-
-def responses_of(stream: object) -> list[Any]:
-    """The open HTTP responses that a model's suspended generator reads from.
-
-    `ChatAnthropic` leaves its own to the garbage collector, and until then the provider goes on writing.
+    `ChatAnthropic` leaves its response to the garbage collector, and until then the provider goes on writing.
     """
-    frame = getattr(stream, "gi_frame", None) or getattr(stream, "ag_frame", None)
+    frame, responses = getattr(source, "gi_frame", None) or getattr(source, "ag_frame", None), None
+    try:
+        async with contextlib.aclosing(as_async(source)) as items:
+            async for item in items:
+                responses = _open_responses(frame) if responses is None else responses
+                yield item
+    finally:
+        # A stream that is cancelled before its first item may already have its response.
+        for response in _open_responses(frame) if responses is None else responses:
+            await response.aclose() if isinstance(source, AsyncIterator) else response.close()
+
+
+def _open_responses(frame: Any) -> list[Any]:
     held = (
         [getattr(each, "__dict__", {}).get("http_response") for each in frame.f_locals.values()]
         if frame

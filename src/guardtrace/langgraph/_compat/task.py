@@ -1,14 +1,14 @@
 """The LangGraph task that the current code runs in.
 
-LangGraph has no public way to read a task's state, input or resume value. What it puts in a task's config
+LangGraph has no public way to read a task's state or input. What it puts in a task's config
 is found by its type, not by its key.
 """
 
 import asyncio
 import functools
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Final
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Final, TypeGuard
 
 from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
@@ -20,20 +20,22 @@ from langgraph.checkpoint.serde import _msgpack
 from langgraph.graph import add_messages
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Overwrite
+from langgraph.types import Overwrite
 
 from guardtrace._core.driver import AWAITING, Awaiting
+from guardtrace._core.words import as_list
 from guardtrace.errors import under_uipath
 from guardtrace.guards.escalation import ReviewTask
 from guardtrace.langgraph._compat import unsupported
 from guardtrace.verdict import FileResult, Finding, Verdict
 
+INTERRUPT: Final = "__interrupt__"
 _JOB_STREAM_MODES: Final = {"messages", "updates", "tasks"}
 
 
 def _private(owner: object, name: str) -> Any:
     if not hasattr(owner, name):
-        raise unsupported(name)
+        raise unsupported(f"`{name}` has changed")
     return getattr(owner, name)
 
 
@@ -57,80 +59,60 @@ def key_of(settings: Mapping[str, Any], kind: type) -> str | None:
     return next((key for key, value in settings.items() if isinstance(value, kind) and key[:2] == "__"), None)
 
 
-class Task:
-    """Outside a graph, a task has no state and no checkpointer."""
+def is_task_scheduler(value: object) -> TypeGuard[functools.partial[Any]]:
+    """Whether this setting of a config is the function through which a `@task` is started."""
+    return type(value) is functools.partial and "schedule_task" in value.keywords
 
-    __slots__ = ("id", "run", "settings")
+
+class Task:
+    """Outside a graph, a task has no loop, no state and no checkpointer."""
+
+    __slots__ = ("attempt", "checkpointer", "id", "loop", "settings")
 
     def __init__(self, config: RunnableConfig | None = None) -> None:
         config = config or var_child_runnable_config.get()
         self.settings: dict[str, Any] = config.get("configurable", {}) if config else {}
         self.id: str | None = None
-        self.run: Any = None
+        self.attempt: tuple[str | None, int] = None, 0
+        """The id, and how often a retry policy has started the task."""
+        self.loop: Any = None
         """LangGraph's own object for the run of the graph that this task is a step of."""
-        for value in self.settings.values():
-            if type(value) is functools.partial and "schedule_task" in value.keywords:
-                self.run = getattr(value.keywords["schedule_task"], "__self__", None)
+        self.checkpointer: BaseCheckpointSaver[Any] | None = None
+        for key, value in self.settings.items():
+            if key[:2] != "__" or value is None:
+                continue
+            if is_task_scheduler(value):
+                self.loop = getattr(value.keywords["schedule_task"], "__self__", None)
             elif isinstance(value, Runtime) and value.execution_info:
                 self.id = value.execution_info.task_id
-        if (self.id is None) != (self.run is None):
-            raise unsupported("schedule_task")
+                self.attempt = self.id, value.execution_info.node_attempt
+            elif isinstance(value, BaseCheckpointSaver):
+                self.checkpointer = value
+        if (self.id is None) != (self.loop is None):
+            raise unsupported("`schedule_task` has changed")
+        if self.loop is None:
+            self.checkpointer = None
 
-    def lineage(self) -> Iterator["Task"]:
-        """This task, then the task of each enclosing graph."""
-        task = self
-        while task.run is not None:
-            yield task
-            if not (config := _private(task.run, "config")):
-                raise unsupported("config")
-            task = Task(config)
-
-    @property
-    def root(self) -> "Task":
-        """The enclosing task in the outermost graph."""
-        return [self, *self.lineage()][-1]
+    def enclosing(self) -> "Task | None":
+        """The step of another graph in which this task's graph runs."""
+        if self.loop is None:
+            return None
+        if not (config := _private(self.loop, "config")):
+            raise unsupported("`config` has changed")
+        task = Task(config)
+        return task if task.loop else None
 
     @property
     def thread(self) -> Any:
         return self.settings.get("thread_id")
 
     @property
-    def step(self) -> str:
-        """The name of this task's node."""
-        namespace: str = self.settings["checkpoint_ns"]
-        return namespace.rpartition("|")[2].partition(":")[0]
-
-    @property
-    def run_manager(self) -> Any:
-        """The run's callback manager, from which each later step gets its callbacks."""
-        if (manager := _private(self.run, "manager")) is None:
-            raise unsupported("manager")
-        return manager
-
-    @property
-    def graph_key(self) -> str:
-        """The namespace of this graph's checkpoints, which tells it from other graphs in the same run."""
-        checkpoints: dict[str, str] = self.settings["checkpoint_map"]
-        # A `@task` lists its graph's checkpoint once more, under a namespace where none is stored.
-        *_, own = checkpoints.values()
-        return next(namespace for namespace, checkpoint in checkpoints.items() if checkpoint == own)
-
-    @property
     def input(self) -> Any:
         """What the graph was given, before it dropped what its state has no field for."""
-        given = _private(self.run, "input")
-        if given is None and self.checkpointer is None and self.root.run is self.run:
-            raise unsupported("input")
+        given = _private(self.loop, "input")
+        if given is None and self.checkpointer is None and self.enclosing() is None:
+            raise unsupported("`input` has changed")
         return given
-
-    @property
-    def resuming(self) -> bool:
-        return self.run is not None and isinstance(self.root.input, Command | None)
-
-    @property
-    def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
-        saver: BaseCheckpointSaver[Any] | None = self._setting(BaseCheckpointSaver)
-        return saver if self.run is not None else None
 
     @property
     def stores_at_exit(self) -> bool:
@@ -140,54 +122,39 @@ class Task:
     @property
     def feeds_a_job(self) -> bool:
         """Whether `uipath run` is streaming this run, and so takes its last update for the job's output."""
-        stream = self._setting(StreamProtocol) if under_uipath() else None
+        stream = self.settings.get(key_of(self.settings, StreamProtocol) or "") if under_uipath() else None
         return stream is not None and set(stream.modes) == _JOB_STREAM_MODES
 
     @property
-    def attempt(self) -> Any:
-        """An object that lives exactly as long as this task does, and can be weakly referred to."""
-        return _private(self._scratchpad, "get_null_resume")
-
-    def new_answer(self, writes: Mapping[str, Any]) -> tuple[int, Any]:
-        """How many resume values the task has used before, by its stored writes; and the new one, if any."""
-        used, given = len(writes.get("__resume__", ())), _private(self._scratchpad, "resume")
-        return used, given[-1] if len(given) > used else self.attempt(False)
-
-    @property
-    def _scratchpad(self) -> Any:
-        return next((each for each in self.settings.values() if hasattr(each, "get_null_resume")), None)
-
-    @property
     def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
-        if self.run is None:
+        if self.loop is None:
             return {}
-        channels: Mapping[str, BaseChannel[Any, Any, Any]] = _private(self.run, "channels")
+        channels: Mapping[str, BaseChannel[Any, Any, Any]] = _private(self.loop, "channels")
         if not channels:
-            raise unsupported("channels")
+            raise unsupported("`channels` has changed")
         return channels
 
     @property
     def checkpoint(self) -> RunnableConfig:
         """Where the checkpoint that this task started from is stored."""
-        namespace, checkpoint = self.graph_key, self.settings["checkpoint_map"][self.graph_key]
-        return {
-            "configurable": {
-                "thread_id": self.thread,
-                "checkpoint_ns": namespace,
-                "checkpoint_id": checkpoint,
-            }
-        }
+        checkpoints: dict[str, str] = self.settings["checkpoint_map"]
+        # A `@task` lists its graph's checkpoint once more, under a namespace where none is stored.
+        *_, own = checkpoints.values()
+        namespace = next(namespace for namespace, checkpoint in checkpoints.items() if checkpoint == own)
+        return {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace, "checkpoint_id": own}}
 
     @property
-    def fixed_prompt(self) -> SystemMessage | None:
-        """The `system_prompt` that this graph got from `create_agent`. If it is not found, it is judged."""
+    def own_instructions(self) -> list[str]:
+        """The texts of the `system_prompt` that `create_agent` was given. If that is not found, it is judged."""
         step = getattr(self._node("model"), "func", None)
-        cells = step.__closure__ or () if inspect.isfunction(step) else ()
-        found = [cell.cell_contents for cell in cells if step.__module__.startswith("langchain.agents")]
-        return next((each for each in found if isinstance(each, SystemMessage)), None)
+        is_langchains = inspect.isfunction(step) and step.__module__.startswith("langchain.agents")
+        cells = [cell.cell_contents for cell in getattr(step, "__closure__", None) or () if is_langchains]
+        content = next((each.content for each in cells if isinstance(each, SystemMessage)), [])
+        texts = (each.get("text") if isinstance(each, dict) else each for each in as_list(content))
+        return [text for text in texts if text]
 
     @property
-    def tool_names(self) -> Iterable[str]:
+    def tool_names(self) -> Collection[str]:
         """All the tools of an agent, whichever of them its model is shown."""
         return getattr(self._node("tools"), "tools_by_name", ())
 
@@ -198,10 +165,17 @@ class Task:
             name: channels[name].get() for name in names if name in channels and channels[name].is_available()
         }
 
+    def state(self) -> dict[str, Any]:
+        return self.read(name for name in self.channels if ":" not in name and name[:2] != "__")
+
+    def messages(self) -> list[Any]:
+        messages = self.read(["messages"]).get("messages")
+        return messages if isinstance(messages, list) else []
+
     def write(self, name: str, value: Any) -> None:
         """Write to a channel that is no field of the state."""
         if _SEND not in self.settings:
-            raise unsupported("CONFIG_KEY_SEND")
+            raise unsupported("`CONFIG_KEY_SEND` has changed")
         self.settings[_SEND]([(name, value)])
 
     def show(self, update: Any) -> None:
@@ -221,15 +195,8 @@ class Task:
         channel = self.channels.get("messages")
         return isinstance(channel, DeltaChannel) or getattr(channel, "operator", None) is add_messages
 
-    def saver_is_busy(self, io: Awaiting) -> bool:
-        """Whether a sync call is holding the very event loop that the checkpointer works on."""
-        return io is not AWAITING and _on_its_loop(self.checkpointer)
-
-    def _setting(self, kind: type) -> Any:
-        return self.settings.get(key_of(self.settings, kind) or "")
-
     def _node(self, name: str) -> Any:
-        return getattr(getattr(self.run, "nodes", {}).get(name), "bound", None)
+        return getattr(getattr(self.loop, "nodes", {}).get(name), "bound", None)
 
 
 async def call_saver(saver: Any, io: Awaiting, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -242,6 +209,11 @@ async def call_saver(saver: Any, io: Awaiting, method: str, *args: Any, **kwargs
             pass
     called = getattr(saver, method)(*args, **kwargs)
     return list(called) if method == "list" else called
+
+
+def would_deadlock(saver: object, io: Awaiting) -> bool:
+    """Whether a sync call is holding the very event loop that the checkpointer works on."""
+    return io is not AWAITING and _on_its_loop(saver)
 
 
 def _on_its_loop(saver: object) -> bool:

@@ -15,7 +15,7 @@ def subclass(base: type[T], members: dict[str, Any]) -> type[T]:
     return made
 
 
-def view(kind: type[T], original: BaseModel) -> T:
+def view(kind: type[T], original: Any) -> T:
     """An object of this class that shares the original's fields, and so its connections and counters."""
     made = object.__new__(kind)
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):

@@ -1,0 +1,245 @@
+"""Judges some messages as one text, and issues the receipts that come of it."""
+
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from typing import Any
+
+from guardtrace._core.files import Inline
+from guardtrace._core.payload import Parts, to_text
+from guardtrace.conversation.context import GuardContext
+from guardtrace.conversation.messages import (
+    Message,
+    MessageFormat,
+    MessageParts,
+    file_key,
+    key_of,
+    message_key,
+    piece_key,
+)
+from guardtrace.conversation.receipts import (
+    CLEARED,
+    REFUSED,
+    UNREAD,
+    Kind,
+    Masked,
+    Receipt,
+    Rewritten,
+    kind_at,
+)
+from guardtrace.conversation.sequence import GuardSequence, Place, Step
+from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.placeholders import counts_from_one
+from guardtrace.guards.request import Request
+from guardtrace.guards.runner import GuardResult
+from guardtrace.verdict import Scope, Stage
+
+
+class MessageCheck(GuardSequence):
+    """`value` is the list of messages.
+
+    Args:
+        fields: Judged with the messages, and rewritten in place.
+        working_tools: Tools whose calls are an agent's work, and so no part of its answer at agent scope.
+        only_unjudged: Ask only the guards that have no receipt for the messages.
+        format: In place of the context's.
+    """
+
+    def __init__(
+        self,
+        context: GuardContext,
+        places: Sequence[Place],
+        messages: Sequence[Message],
+        *,
+        fields: dict[str, Any] | None = None,
+        working_tools: Container[str] = (),
+        only_unjudged: bool = False,
+        format: MessageFormat | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(context, places, list(messages), **options)
+        self.given = messages
+        self._format = format or context.format
+        self._fields = fields
+        self._working_tools = working_tools
+        self._only_unjudged = only_unjudged
+        self._parts_cache: dict[tuple[bool, bool], MessageParts] = {}
+        self._asked: list[tuple[list[Guard], Request, MessageParts]] = []
+
+    async def finish(self) -> list[Message]:
+        """As `run`, with receipts. Messages that are refused are taken out of the thread."""
+        try:
+            await self.run()
+        except STOPS as stop:
+            if self.is_at_fault(stop):
+                self._remember_refusal()
+                await self.context.remove_from_thread(self.given)
+            raise
+        if self.act or not self.found_violation:
+            self.issue_receipts()
+        else:
+            self._remember_refusal()
+        messages: list[Message] = self.value
+        return messages
+
+    def is_at_fault(self, stop: GuardrailViolation | GuardrailError) -> bool:
+        """Whether the messages themselves caused this, so that they would fail every later turn too."""
+        if isinstance(stop, GuardrailViolation) or stop.kind == "too_large":
+            return True
+        return stop.kind == "degraded" and bool(MessageParts(self._format, self.given).files)
+
+    def parts(self, scope: Scope, stage: Stage) -> MessageParts:
+        """The messages as they are now, as a guard at this place sees them."""
+        view = stage == "pre", (scope, stage) == ("agent", "post") and bool(self._working_tools)
+        if view not in self._parts_cache:
+            skipped = self._working_tools if view[1] else ()
+            self._parts_cache[view] = MessageParts(self._format, self.value, skipped, is_prompt=view[0])
+        return self._parts_cache[view]
+
+    async def unjudged(self) -> list[int]:
+        """The positions of the messages for which some guard has no receipt."""
+        found: set[int] = set()
+        for step in self.steps:
+            for guard in step.guards:
+                found |= await self._unjudged_by(guard, step)
+        return sorted(found)
+
+    async def has_new_files(self, guard: Guard) -> bool:
+        """Whether the run has files that this guard has not been offered."""
+        files = await self.context.run_files() if self._with_run_files else ()
+        return any((guard.origin, file_key(entry)) not in self.context.run.offered for entry in files)
+
+    def issue_receipts(self, private: bool = False) -> None:
+        private = private or self.was_reviewed
+        for guards, request, before in self._asked:
+            kind, now = kind_at(request.scope, request.stage), self.parts(request.scope, request.stage)
+            keys = now.keys() + self._resent_keys()
+            results = {result.guard: result for result in self.results if result.request is request}
+            for guard in guards:
+                if request.scope != "tool":
+                    self.context.run.offered.update(
+                        (guard.origin, file_key(each)) for each in request.attachments
+                    )
+                if guard not in results:
+                    self.context.run.offered.update((guard.origin, kind, key) for _, key in keys)
+                    continue
+                receipts = dict.fromkeys(keys, CLEARED) | dict(
+                    self._receipts_as_met(results[guard], before, now)
+                )
+                # A reply that has passed will be history, which the same guard need not judge again.
+                kinds: list[Kind] = [kind, "prompt"] if kind == "reply" and "pre" in guard.stages else [kind]
+                self._issue(
+                    guard, kinds, receipts, private or self._depends_on_the_user(results[guard], before)
+                )
+
+    async def _read(self, step: Step, request: Request) -> list[Guard]:
+        parts, guards = self.parts(step.scope, step.stage), step.guards
+        request.value = (
+            parts.parts.replace([*parts.parts.values, self._fields]) if self._fields else parts.parts
+        )
+        request.attachments = [entry for _, _, entry in parts.files]
+        is_reply = kind_at(step.scope, step.stage) == "reply"
+        if is_reply and not request.value.values and not parts.files:
+            guards = []
+        elif self._only_unjudged:
+            guards = [
+                guard
+                for guard in guards
+                if await self._unjudged_by(guard, step)
+                or (step.stage == "pre" and await self.has_new_files(guard))
+            ]
+        self._asked.append((guards, request, parts))
+        return guards
+
+    def _write(self, value: Any, withheld: Collection[str]) -> None:
+        parts = self._asked[-1][2]
+        if self._fields and value.values[-1] is not self._fields:
+            rewrite_fields(self._fields, value.values[-1])
+        self._set_messages(parts.rewritten(value.values[: len(parts.paths)], withheld))
+
+    def _set_messages(self, messages: list[Message]) -> None:
+        self.value, self._parts_cache = messages, {}
+
+    async def _unjudged_by(self, guard: Guard, step: Step) -> set[int]:
+        context, kind = self.context, kind_at(step.scope, step.stage)
+        keys = self.parts(step.scope, step.stage).keys()
+        keys = [(at, key) for at, key in keys if (guard.origin, kind, key) not in context.run.offered]
+        if not keys or not guard.enforces:
+            return {at for at, _ in keys}
+        receipts = context.receipts(guard, kind)
+        if doubtful := [keys[number] for number in receipts.not_cleared([key for _, key in keys])]:
+            await context.memory.load(context.io)
+        return {at for at, key in doubtful if receipts.get(key, self._id_of(at)) is not CLEARED}
+
+    def _issue(
+        self, guard: Guard, kinds: Iterable[Kind], receipts: dict[tuple[int, bytes], Any], private: bool
+    ) -> None:
+        for kind in kinds:
+            for (at, key), receipt in receipts.items():
+                self.context.receipts(guard, kind).put(key, self._id_of(at), receipt, private=private)
+
+    def _receipts_as_met(
+        self, result: GuardResult, before: MessageParts, now: MessageParts
+    ) -> Iterator[tuple[tuple[int, bytes], Receipt]]:
+        """For the pieces and files as this guard met them, which a client may send again."""
+        for at, _, file in before.files:
+            is_unread = isinstance(file, Inline) and file.key in result.unread
+            yield (at, file_key(file)), UNREAD if is_unread else CLEARED
+        if before is now or not isinstance(result.after, Parts):
+            return
+        after = result.after.values
+        for number, ((at, _), old, new) in enumerate(
+            zip(before.paths, before.parts.values, after, strict=False)
+        ):
+            receipt: Receipt = CLEARED if new == old else Rewritten(new)
+            if number in result.located:
+                receipt = Masked(result.located[number], was_first=counts_from_one(to_text(new)))
+            yield (at, piece_key(self._format.role(before.messages[at]), old)), receipt
+
+    def _depends_on_the_user(self, result: GuardResult, before: MessageParts) -> bool:
+        """A custom action may go by who is asking, and may rewrite the innocent pieces beside a violation.
+
+        So other conversations get only its rewrite of a text that was flagged alone.
+        """
+        if result.verdict or result.guard.action.kind != "custom":
+            return False
+        is_alone = len(before.paths) == 1 and not self._fields and not result.request.attachments
+        return not is_alone or result.after == result.request.value
+
+    def _resent_keys(self) -> list[tuple[int, bytes]]:
+        texts = (
+            (at, each, text) for at, each in enumerate(self.value) for text in self._format.resent_texts(each)
+        )
+        return [(at, piece_key(self._format.role(message), text)) for at, message, text in texts]
+
+    def _remember_refusal(self) -> None:
+        """A message that is known to be at fault is replaced without a request when a client sends it again."""
+        last = self.results[-1] if self.results else None
+        if last is None or last.verdict or last.request.scope == "tool" or not self.context.can_rewrite:
+            return
+        format, parts = self._format, MessageParts(self._format, self.given)
+        judged = {at for at, _ in parts.keys()}  # noqa: SIM118
+        is_alone = len(judged) == 1 and not self._fields and len(last.request.attachments) == len(parts.files)
+        stored = {format.field(each, "id") for each in self.context.thread_messages()} - {None}
+        for message in (self.given[at] for at in judged if format.role(self.given[at]) != "system"):
+            # Code may put the same instructions before every turn, so those are never refused unproven.
+            message_id = format.field(message, "id")
+            was_rejected = self.was_reviewed and (is_alone or message_id in stored)
+            if was_rejected or (is_alone and not last.guard.rewrites):
+                key = message_key(format.keys(message))
+                self.context.receipts(last.guard).put(key, message_id, REFUSED, private=self.was_reviewed)
+
+    def _id_of(self, at: int) -> str | None:
+        message_id: str | None = self._format.field(self.given[at], "id")
+        return message_id
+
+
+def unanswered_key(format: MessageFormat, message: Message) -> bytes:
+    """A receipt for this key says that the message was part of a turn that failed, at fault or not."""
+    return key_of(b"t" + message_key(format.keys(message)))
+
+
+def rewrite_fields(fields: dict[str, Any], new: Any) -> None:
+    """Make `fields` equal to what an action returned. A field that it removed becomes None."""
+    if not isinstance(new, dict):
+        raise ConfigError(f"an action replaced a dict of fields with {type(new).__name__}")
+    fields.update(dict.fromkeys(fields) | new)

@@ -1,0 +1,160 @@
+"""Applies guards to some data in the order listed, whatever their scopes."""
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from guardtrace._core.attachments import attachments_in
+from guardtrace._core.driver import Pending
+from guardtrace._core.files import id_of
+from guardtrace.conversation.context import GuardContext
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.request import Request
+from guardtrace.guards.runner import GuardGroup, GuardResult, in_groups
+from guardtrace.telemetry.facts import Part
+from guardtrace.verdict import Scope, Stage
+
+Place = tuple[Scope, Stage]
+
+
+class Step(NamedTuple):
+    """Guards that are asked at once, at one place."""
+
+    guards: list[Guard]
+    scope: Scope
+    stage: Stage
+
+
+class GuardSequence:
+    """Judges one value at some places. After `start`, either `run` or `abandon` must follow.
+
+    A subclass that judges something else, such as messages, overrides `_read` and `_write`.
+    """
+
+    def __init__(
+        self,
+        context: GuardContext,
+        places: Sequence[Place],
+        value: Any = None,
+        *,
+        guards: Iterable[Guard] | None = None,
+        input: Any = None,
+        tool: str | None = None,
+        part: Part = "turn",
+        with_run_files: bool = True,
+    ) -> None:
+        self.context = context
+        self.value = value
+        self.act = context.act
+        self.results: list[GuardResult] = []
+        self.steps = _steps(context.guards if guards is None else guards, places, tool)
+        self._input = input
+        self._tool = tool
+        self.part = part
+        self._with_run_files = with_run_files and part == "turn"
+        self._started: GuardGroup | None = None
+
+    async def start(self) -> None:
+        """Ask the first guards in the background."""
+        if self.steps and self._started is None:
+            self._started = await self._group_for(self.steps[0])
+            await self._started.start()
+
+    @property
+    def pending(self) -> list[Pending[None]]:
+        """The requests that have been started and are not over."""
+        return self._started.pending if self._started else []
+
+    def abandon(self) -> None:
+        if self._started:
+            self._started.abandon()
+
+    async def run(self) -> Any:
+        """Return the data to go on with: the value itself if nothing changed it."""
+        try:
+            await self._apply(self.steps)
+        finally:
+            if self.part == "turn":
+                self.context.results += self.results
+        return self.value
+
+    @property
+    def found_violation(self) -> bool:
+        """Whether a guard that does more than log has found one."""
+        return any(result.stops for result in self.results)
+
+    @property
+    def was_reviewed(self) -> bool:
+        """Whether a person may have had a say, which then holds for this conversation alone."""
+        kinds = [result.guard.action.kind for result in self.results if not result.verdict]
+        return "escalate" in kinds or ("custom" in kinds and self.context.may_pause)
+
+    async def _apply(self, steps: Sequence[Step]) -> None:
+        acted: list[Guard] = []
+        for at, step in enumerate(steps):
+            if step.guards[0] in acted:
+                continue  # It has rewritten or approved this data at another scope.
+            group, self._started = self._started or await self._group_for(step), None
+            try:
+                value = await group.finish()
+            finally:
+                self.results += group.results
+            if not self.act and self.found_violation:
+                return
+            withholding = [each for each in group.results if each.guard.on_degraded == "withhold"]
+            withheld = {key for result in withholding for key in result.unread}
+            if value is not group.request.value or withheld:
+                self._write(value, withheld)
+            acted += [each.guard for each in group.results if each.guard.rewrites and not each.verdict]
+            if step.guards[0].action.kind == "escalate" and value is not group.request.value:
+                await self._apply(_without(steps[:at], step.guards[0]))  # The edit meets the earlier guards.
+
+    async def _group_for(self, step: Step) -> GuardGroup:
+        context = self.context
+        request = Request(step.scope, step.stage, None, input=self._input, part=self.part, act=self.act)
+        request.tool = self._tool if step.scope == "tool" else None
+        request.referenced_files = context.referenced_files
+        guards = await self._read(step, request)
+        if guards and self._with_run_files:
+            by_mention = step.scope == "tool" and any(guard.tool_files for guard in guards)
+            in_data = attachments_in(request.value) if by_mention else ()
+            request.attachments = _once_each(
+                [*await context.run_files(by_mention), *request.attachments, *in_data]
+            )
+        if guards and self.part != "window" and context.may_pause:
+            request.reviews = await context.reviews()
+        return GuardGroup(guards, request, context)
+
+    async def _read(self, step: Step, request: Request) -> list[Guard]:
+        """Put the data in the request as this step is to see it, and return the guards that must be asked."""
+        request.value = self.value
+        return step.guards
+
+    def _write(self, value: Any, withheld: Collection[str]) -> None:
+        """Take what an action made of the last request's value, and the keys of the files to withhold."""
+        self.value = value
+
+
+def _steps(guards: Iterable[Guard], places: Sequence[Place], tool: str | None) -> list[Step]:
+    """Neighbouring guards that apply at the same places go through each of those places together."""
+
+    def places_of(guard: Guard) -> list[Place]:
+        return [place for place in places if guard.applies(*place, tool)]
+
+    steps = []
+    for own_places, neighbours in itertools.groupby(guards, places_of):
+        groups = list(in_groups(list(neighbours))) if own_places else []
+        steps += [Step(group, scope, stage) for scope, stage in own_places for group in groups]
+    return steps
+
+
+def _without(steps: Sequence[Step], reviewing: Guard) -> list[Step]:
+    return [step for step in steps if reviewing not in step.guards]
+
+
+def _once_each(entries: Iterable[Any]) -> list[Any]:
+    """The entries without those whose id came earlier."""
+    firsts: dict[object, Any] = {}
+    for at, entry in enumerate(entries):
+        firsts.setdefault(id_of(entry) or at, entry)
+    return list(firsts.values())

@@ -1,1 +1,0 @@
-"""Puts guards around each kind of object: models, tools, functions and graphs."""

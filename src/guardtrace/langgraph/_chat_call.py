@@ -1,0 +1,203 @@
+"""One call of a LangChain chat model under guards: its input in any form, and how a refusal is said."""
+
+from collections.abc import AsyncGenerator, Callable, Container, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Final, Self
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableConfig
+
+from guardtrace._core.driver import Awaiting
+from guardtrace.conversation.message_check import MessageCheck
+from guardtrace.conversation.model_call import ModelCall
+from guardtrace.errors import STOPS, ConfigError, GuardrailViolation
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.question import inside_a_guard
+from guardtrace.langgraph._ambient import ambient, with_ambient
+from guardtrace.langgraph._chunks import as_chunk
+from guardtrace.langgraph._compat import listeners
+from guardtrace.langgraph._context import GraphContext
+from guardtrace.langgraph._earlier_formats import with_noted_rewrites
+from guardtrace.langgraph._messages import as_messages, refusal_message
+
+_INSTRUCTIONS: Final = ("system", "instructions", "system_instruction")
+_STRUCTURED: Final = ("ls_structured_output_format", "response_format", "response_schema", "output_format")
+_MAX_INVALID_ANSWERS: Final = 2
+
+
+class ChatCall(ModelCall):
+    """Use it in `async with`. Under middleware, each call of the model has the agent's model step as `step`."""
+
+    context: GraphContext
+
+    def __init__(
+        self, context: GraphContext, tool_names: Container[str] = (), step: "ChatCall | None" = None
+    ) -> None:
+        super().__init__(context, tool_names)
+        self.step = step
+        self.config: RunnableConfig = {}
+        self.layer: object = None
+        """The guarded class that began this call."""
+        self.has_reached_hook = False
+        """Whether the model's `_generate` or `_stream` has taken over, so that only checked output is heard."""
+        self.is_streamed = False
+        """Whether the caller iterates a stream, as opposed to listening by callbacks."""
+        self.is_helper = False
+        self.is_structured = False
+        self.open_stream: AsyncGenerator[Any, None] | None = None
+        self.model_output: Mapping[str, Any] = {}
+
+    @property
+    def has_reader(self) -> bool:
+        config = {**listeners.inherited_config(), **self.config}
+        return self.is_streamed or bool(listeners.listeners_in(config.get("callbacks")))  # type: ignore[arg-type]
+
+    def make_helper(self) -> None:
+        """Other middleware is calling the agent's model for a purpose of its own, so the reply is no answer."""
+        self.is_helper, self.reply_scopes = True, ("llm",)
+
+    async def __aenter__(self) -> Self:
+        if self.step is None:
+            await self.context.__aenter__()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self.close_stream()
+        await self._report_usage()
+        if self.step is None:
+            self.prompt.abandon()
+            await self.context.__aexit__(kind, error, traceback)
+        elif isinstance(error, STOPS):
+            self.context.progress.deferred_stop = (
+                error  # No fallback is tried, even if other code catches this.
+            )
+            self.context.mark_as_final(error)
+
+    async def close_stream(self) -> None:
+        """LangChain leaves an async stream to the garbage collector."""
+        stream: Any = self.open_stream
+        if stream and not stream.ag_running:
+            await stream.aclose()
+
+    def entered(self) -> AbstractContextManager[None]:
+        """Around the model's own methods. Its hooks find this call there, and so does the callback handler."""
+        return with_ambient(model_calls=(*ambient().model_calls, self))
+
+    async def check_input(self, input: Any, options: dict[str, Any]) -> list[BaseMessage]:
+        """The messages to send. A system prompt that is given as an option is replaced in `options`."""
+        context, messages = self.context, _prompt_messages(input)
+        if self.step is None:
+            messages = with_noted_rewrites(context, messages)
+            await self.check_tool_descriptions(
+                lambda: {_tool_name(each): each for each in options.get("tools") or ()}
+            )
+        for name in (name for name in _INSTRUCTIONS if isinstance(options.get(name), str | list)):
+            check = MessageCheck(
+                context, [("llm", "pre")], [SystemMessage(options[name])], only_unjudged=True
+            )
+            options[name] = (await check.finish())[0].content
+        return await self.check_prompt(messages, "wait" if self.is_helper else "start")
+
+    async def check_reply(self, replies: Sequence[BaseMessage], started: Any = None) -> list[BaseMessage]:
+        """An agent asks again for a structured answer that a mask has made invalid, and gets the same one."""
+        if self.is_helper:
+            return await self.reply_check(replies).finish()
+        checked = await super().check_reply(replies, started)
+        last = self.prompt.messages[-1] if self.prompt.messages else None
+        if last is not None and last.type == "tool" and last.text.startswith("Error"):
+            is_repeat = [call["name"] for each in checked for call in each.tool_calls] == [last.name]
+            if is_repeat and any(result.located for result in self.context.results):
+                self.context.graph.invalid_answers += 1
+                if self.context.graph.invalid_answers >= _MAX_INVALID_ANSWERS:
+                    self.block_if_rewrite_broke_schema()
+        return checked
+
+    def block_if_rewrite_broke_schema(self) -> None:
+        """For a structured answer that is not valid."""
+        for result in self.context.results:
+            if result.request.stage == "post" and result.after is not result.request.value:
+                title = f"Guardrail {result.guard.check.name!r} blocked the run"
+                raise GuardrailViolation(
+                    title, "the rewritten answer does not fit its schema", result.verdict, "llm", "post"
+                )
+
+    def can_refuse(self, violation: GuardrailViolation, options: Mapping[str, Any]) -> bool:
+        """Whether this is a refusal by our own guards, and the caller takes a plain message for an answer."""
+        is_ours = self.step is None and any(
+            each.check.name == violation.verdict.guardrail for each in self.context.guards
+        )
+        is_forced = options.get("tool_choice") not in (None, "auto", "none", {"type": "auto"})
+        is_structured = self.is_structured or any(map(options.get, _STRUCTURED))
+        return violation.refusal is not None and is_ours and not (is_forced or is_structured)
+
+    async def _report_usage(self) -> None:
+        """A call that ends in an error has no usage, so observers are told of it by a reply without content."""
+        while self.undelivered:
+            reply = self.undelivered.pop()
+            if "total_tokens" in (usage := getattr(reply, "usage_metadata", None) or {}):
+                named = {
+                    key: value
+                    for key, value in {**self.model_output, **reply.response_metadata}.items()
+                    if key.startswith("model")
+                }
+                config = listeners.muted_config({**listeners.inherited_config(), **self.config})
+                await say(
+                    self.context.io, AIMessage("", usage_metadata=usage, response_metadata=named), config
+                )
+
+
+Begin = Callable[[Awaiting, RunnableConfig], ChatCall]
+
+
+def decorated_call(guards: Sequence[Guard], io: Awaiting, config: RunnableConfig) -> ChatCall:
+    context = GraphContext(guards, io)
+    context.may_be_in_own_tool = True
+    return ChatCall(context)
+
+
+async def say_refusal(
+    io: Awaiting, violation: GuardrailViolation, config: RunnableConfig | None = None
+) -> AIMessage:
+    return await say(io, refusal_message(violation), config)
+
+
+async def say(io: Awaiting, reply: AIMessage, config: RunnableConfig | None) -> AIMessage:
+    """Give a reply as a model would, so that each listener gets it in its own protocol."""
+    model = _FixedReply.model_construct(
+        reply=reply, cache=False, name="guardtrace", require_finish_signal=False
+    )
+    with inside_a_guard():
+        said: AIMessage = await io.call(model, "invoke", [], config)
+    return said
+
+
+class _FixedReply(BaseChatModel):
+    reply: AIMessage
+
+    @property
+    def _llm_type(self) -> str:
+        return "guardtrace"
+
+    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.reply)])
+
+    def _stream(self, *args: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
+        yield as_chunk(self.reply)
+
+
+def _prompt_messages(input: Any) -> list[BaseMessage]:
+    if isinstance(input, PromptValue):
+        return input.to_messages()
+    if not isinstance(input, Sequence):
+        raise ConfigError(
+            f"a chat model takes a string, a prompt or a list of messages, not {type(input).__name__}"
+        )
+    return as_messages([input] if isinstance(input, str) else input)
+
+
+def _tool_name(tool: Any) -> str:
+    """Of a tool in a provider's form."""
+    return str(tool.get("function", tool).get("name", id(tool)) if isinstance(tool, dict) else id(tool))

@@ -1,0 +1,85 @@
+"""LangChain's stream chunks, as the core joins, measures and splits them."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
+
+from guardtrace.conversation.messages import MessageParts
+from guardtrace.conversation.streams import ChunkFormat
+from guardtrace.langgraph._messages import MESSAGES
+
+_PROSE: Final = ("content", "text", "thinking", "reasoning", "reasoning_content", "refusal")
+
+
+class LangChainChunks(ChunkFormat):
+    def merge(self, chunks: Sequence[ChatGenerationChunk]) -> list[BaseMessage]:
+        if (whole := merge_chat_generation_chunks(list(chunks))) is None:
+            return []
+        reply = message_chunk_to_message(whole.message)
+        reply.response_metadata = {**(whole.generation_info or {}), **reply.response_metadata}
+        return [reply]
+
+    def replay(
+        self, chunks: Sequence[ChatGenerationChunk], rewritten: Sequence[BaseMessage] | None
+    ) -> list[ChatGenerationChunk]:
+        if rewritten is not None:
+            return [as_chunk(reply) for reply in rewritten]
+        whole = merge_chat_generation_chunks(list(chunks))
+        return [whole] if whole else []
+
+    def measure(self, chunk: ChatGenerationChunk) -> tuple[int, int]:
+        message = chunk.message
+        if isinstance(message.content, str) and not message.additional_kwargs:
+            return len(message.content), len(message.content)
+        parts, length = MessageParts(MESSAGES, [message], is_prompt=False), 0
+        for (_, path), value in zip(parts.paths, parts.parts.values, strict=True):
+            is_prose = path[-1] in _PROSE or (len(path) == 2 and path[0] == "content")
+            length += len(value) if is_prose and isinstance(value, str) else 0
+        return length, len(chunk.text)
+
+    def waits_for_last_check(self, chunk: ChatGenerationChunk) -> bool:
+        message, extras = chunk.message, chunk.message.additional_kwargs
+        if (
+            getattr(message, "tool_call_chunks", ())
+            or extras.get("tool_calls")
+            or extras.get("function_call")
+        ):
+            return True
+        return isinstance(message.content, list) and bool(MessageParts(MESSAGES, [message]).files)
+
+    def split(
+        self, chunk: ChatGenerationChunk, at: int
+    ) -> tuple[ChatGenerationChunk, ChatGenerationChunk] | None:
+        message = chunk.message
+        if any(message.additional_kwargs.values()):
+            return None
+        head: Any
+        rest: Any
+        match message.content:
+            case str(text):
+                head, rest = text[:at], text[at:]
+            case [{"type": str(kind), "index": index, **others}] if kind in _PROSE and [*others] == [kind]:
+                text = str(others[kind])
+                head, rest = ([{"type": kind, kind: half, "index": index}] for half in (text[:at], text[at:]))
+            case _:
+                return None
+        provider = {key: value for key, value in message.response_metadata.items() if key == "model_provider"}
+        first = ChatGenerationChunk(
+            message=AIMessageChunk(content=head, id=message.id, response_metadata=provider)
+        )
+        second = message.model_copy(update={"content": rest})
+        return first, ChatGenerationChunk(message=second, generation_info=chunk.generation_info)
+
+    def copy(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
+        return chunk.model_copy(update={"message": chunk.message.model_copy()})
+
+
+CHUNKS: Final = LangChainChunks()
+
+
+def as_chunk(reply: BaseMessage) -> ChatGenerationChunk:
+    fields = {name: value for name, value in reply if name in AIMessage.model_fields and name != "type"}
+    return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))

@@ -1,0 +1,164 @@
+"""The core's context for one guarded call in LangGraph. Every form makes its checks inside `async with` one."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Final, Self, cast
+
+from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import Command
+
+from guardtrace._core.driver import Awaiting
+from guardtrace.conversation.context import GuardContext
+from guardtrace.conversation.journal import MISSING, Journal
+from guardtrace.default_client import default_client
+from guardtrace.errors import STOPS, GuardrailError, GuardrailViolation, also
+from guardtrace.guards.guard import Guard
+from guardtrace.langgraph import _earlier_formats
+from guardtrace.langgraph._compat import listeners
+from guardtrace.langgraph._compat.task import Task, would_deadlock
+from guardtrace.langgraph._files import remember_input, run_files
+from guardtrace.langgraph._journal import InterruptJournal
+from guardtrace.langgraph._messages import MESSAGES, as_messages
+from guardtrace.langgraph._run import GraphRun, lineage
+from guardtrace.langgraph._store import log_failed_write
+from guardtrace.langgraph._thread_edits import WITHDRAWN, last_reply, replace_in_thread, withdraw_call
+from guardtrace.verdict import Verdict
+
+_INSIDE_A_TOOL: Final = "inside"
+"""The journal's key for a block inside a tool, which may have no guards of its own."""
+
+
+class GraphContext(GuardContext):
+    may_be_in_own_tool = False
+    """Whether the present task may be a tool's step, with this call somewhere inside that tool."""
+    bypasses_retries = True
+    """Whether a stop passes retry and fallback middleware, which would take it for the call's own failure."""
+
+    def __init__(self, guards: Sequence[Guard] | None, io: Awaiting, state: Any = None) -> None:
+        """Without `guards`, those of the agent's middleware. `state` is what a node was handed."""
+        self.task = Task()
+        self.graph = graph = GraphRun.of(self.task)
+        self.tasks = lineage(self.task)
+        given = graph.guards if guards is None else guards
+        super().__init__(
+            given, io, default_client().environment, MESSAGES, graph.run, graph.memory, graph.progress
+        )
+        self.files: list[Any] | None = None
+        """Attachments to judge in place of the run's."""
+        self.state_overrides: Mapping[str, Any] = {}
+        """What this step is about to write to the state."""
+        self._state = state
+        self._found_files: dict[bool, list[Any]] = {}
+
+    async def __aenter__(self) -> Self:
+        if self.memory.is_stored:
+            remember_input(self.tasks[-1] if self.tasks else self.task)
+            if self.is_resuming or any(guard.action.kind == "mask" for guard in self.guards):
+                await self.memory.load(self.io)
+        for task in self._tool_steps() if self.is_resuming else ():
+            if (caller := last_reply(task.messages())[0]) and caller.text.startswith(WITHDRAWN):
+                self.block_again(await self.journal(task), _INSIDE_A_TOOL)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, STOPS) and self.bypasses_retries:
+            self.mark_as_final(error)
+        if not self.memory.is_stored:
+            return
+        try:
+            await self._note_stop(error)
+            await self.memory.save(self.io)
+        except Exception as failure:
+            if error is None or isinstance(error, GraphInterrupt):
+                raise failure from None  # A traceback would print the pause, which may hold the data.
+            log_failed_write(failure)
+
+    @property
+    def is_resuming(self) -> bool:
+        return bool(self.tasks) and (self.tasks[-1].input is None or self._command is not None)
+
+    @property
+    def can_ask(self) -> bool:
+        return self.task.checkpointer is not None
+
+    async def reviews(self) -> InterruptJournal | None:
+        return await self.journal()
+
+    async def journal(self, task: Task | None = None) -> InterruptJournal | None:
+        task = task or self.task
+        if task.checkpointer is None or would_deadlock(task.checkpointer, self.io):
+            return None
+        graph = GraphRun.of(task)
+        journal = graph.journals.setdefault(task.attempt, InterruptJournal(graph.memory, str(task.id)))
+        if not journal.is_loaded and self.is_resuming:
+            await journal.load(task, self.io, self._command and self._command.resume)
+        return journal
+
+    async def run_files(self, all_turns: bool = False) -> list[Any]:
+        if self.files is not None:
+            return self.files
+        if all_turns not in self._found_files:
+            found = await run_files(self.task, self.io, self._state, self.state_overrides, all_turns)
+            self._found_files[all_turns] = found
+        return self._found_files[all_turns]
+
+    def thread_messages(self) -> list[BaseMessage]:
+        return as_messages(self.task.messages())
+
+    async def remove_from_thread(self, messages: Sequence[BaseMessage]) -> None:
+        blocked = [each for each in messages if isinstance(each, BaseMessage)]
+        await replace_in_thread(self.task, self.io, blocked)
+
+    async def earlier_approvals(self, guard: Guard) -> Collection[bytes]:
+        if await self.journal() is None:
+            return ()
+        return await _earlier_formats.approvals(self.task.checkpointer, self.io, self.task.thread, guard)
+
+    def isolated(self) -> AbstractContextManager[None]:
+        return listeners.without_listeners(listeners.models)
+
+    @staticmethod
+    def mark_as_final(error: Exception) -> None:
+        """Retry and fallback middleware let LangGraph's own signals through, so a stop becomes one of those too."""
+        error.__class__ = also(cast(Any, type(error)), GraphBubbleUp)
+
+    @staticmethod
+    def note_block(journal: Journal, key: str, violation: GuardrailViolation) -> None:
+        """A second attempt must not run the tool, whose call has been withdrawn."""
+        journal.put(
+            "blocked",
+            key,
+            [*violation.args[:2], violation.verdict.guardrail, violation.scope, violation.stage],
+        )
+
+    @staticmethod
+    def block_again(journal: Journal | None, key: str, tool: str | None = None) -> None:
+        if journal and (blocked := journal.get("blocked", key)) is not MISSING:
+            title, detail, name, scope, stage = blocked
+            raise GuardrailViolation(title, detail, Verdict(False, guardrail=name), scope, stage, tool)
+
+    @property
+    def _command(self) -> Command[Any] | None:
+        return next((task.input for task in self.tasks if isinstance(task.input, Command)), None)
+
+    def _tool_steps(self) -> list[Task]:
+        """The steps around this call that may be running a tool."""
+        return [task for task in self.tasks[not self.may_be_in_own_tool :] if task.checkpointer]
+
+    async def _note_stop(self, error: BaseException | None) -> None:
+        if isinstance(error, GuardrailViolation):
+            for task in self._tool_steps():
+                caller, results = last_reply(task.messages())
+                if caller and len(caller.tool_calls) > results and (journal := await self.journal(task)):
+                    await withdraw_call(task, self.io, caller, None)
+                    self.note_block(journal, _INSIDE_A_TOOL, error)
+        is_stop = isinstance(error, (*STOPS, GraphInterrupt, asyncio.CancelledError))
+        if is_stop and (journal := self.graph.journals.get(self.task.attempt)):
+            if self.unchecked_result and not isinstance(error, GuardrailViolation):
+                journal.put(
+                    "result", *self.unchecked_result
+                )  # It waits there, unjudged, for the next attempt.
+            waits = isinstance(error, GraphInterrupt | GuardrailError)
+            await journal.stop(self.io, is_pause=isinstance(error, GraphInterrupt), wait=waits)

@@ -1,0 +1,133 @@
+"""The steps that a guarded graph gains, and the hidden fields in which they keep track of a thread."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from langchain_core.runnables import Runnable
+from langgraph.channels import Topic
+from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Send
+
+from guardtrace._core.driver import Awaiting
+from guardtrace._core.payload import fields_of
+from guardtrace.errors import GuardrailViolation
+from guardtrace.guards.guard import Guard
+from guardtrace.langgraph._compat.task import Task
+from guardtrace.langgraph._context import GraphContext
+from guardtrace.langgraph._messages import as_messages, history_of
+from guardtrace.langgraph._run import GraphRun
+from guardtrace.langgraph._state import StateCheck, reply_keys
+from guardtrace.langgraph._step_node import StepNode
+from guardtrace.verdict import Stage
+
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+Builder = StateGraph[Any, Any, Any, Any]
+
+STEP_NAMES: Final[dict[Stage, str]] = {"pre": "guardrails_pre", "post": "guardrails_post"}
+SEEN_REPLIES: Final = "guardrails_checked"
+"""A hidden field: the keys of the AI messages that a run began with, which are not its output.
+
+It is None once the run's output has passed, so a finished turn stores nothing in it.
+"""
+HELD_RUN_KEY: Final = "__guardtrace_run"
+
+
+@dataclass(repr=False)
+class HeldRun:
+    """Put in the config of a run whose output is held, for its steps to report to."""
+
+    guards: Sequence[Guard]
+    blocked: bool = False
+    check: StateCheck | None = None
+
+
+class EntryWriter(StepNode):
+    """Notes what a run begins with, for the step at its end."""
+
+    async def step(self, io: Awaiting, state: Any) -> Any:
+        async with GraphContext((), io) as context:
+            stored = context.task.read(["messages", SEEN_REPLIES])
+            # What an unfinished run has left in the thread is still to be checked.
+            seen = _keys_of_replies(history_of(stored)) if stored.get(SEEN_REPLIES) is None else _seen(stored)
+            given = _keys_of_replies(history_of(fields_of(state) or {}))
+            context.task.write(SEEN_REPLIES, list(dict.fromkeys([*seen, *given])))
+        return state
+
+
+@dataclass(eq=False, repr=False)
+class Step(StepNode):
+    guards: Sequence[Guard]
+    stage: Stage
+    fields: Sequence[str]
+    original: Graph
+    presenter: Graph | None
+    name: str | None
+
+    async def step(self, io: Awaiting, state: Any) -> Any:
+        context = GraphContext(self.guards, io)
+        task = context.task
+        if self.stage == "post" and _has_sends(task):
+            return None
+        held = task.settings.get(HELD_RUN_KEY)
+        held = held if isinstance(held, HeldRun) and held.guards is self.guards else HeldRun(self.guards)
+        check = held.check = StateCheck(context, task.read(self.fields))
+        seen = set(_seen(task.read(["messages", SEEN_REPLIES]))) if self.stage == "post" else None
+        try:
+            async with context:
+                passed = await self._check(check, seen)
+        except GuardrailViolation:
+            held.blocked = True
+            raise
+        if self.stage == "post":
+            task.write(SEEN_REPLIES, None)
+        elif not passed:
+            context.graph.was_input_refused = True
+            if task.feeds_a_job:
+                task.show(check.applied_to({"messages": []}))
+        return check.update() or None
+
+    async def _check(self, check: StateCheck, seen: set[str] | None) -> bool:
+        """False after a refusal."""
+        try:
+            await check.run("agent", self.stage, every_field=True, seen=seen)
+        except GuardrailViolation as violation:
+            if "messages" not in self.original.output_channels or not await check.refuse(violation):
+                raise
+            return False
+        return True
+
+
+@dataclass(eq=False, repr=False)
+class UnlessRefused(StepNode):
+    """One of the edges from a graph's start, which a refused input does not take."""
+
+    edge: Runnable[Any, Any]
+
+    async def step(self, io: Awaiting, state: Any) -> Any:
+        return state if GraphRun.of(Task()).was_input_refused else await io.call(self.edge, "invoke", state)
+
+
+def _has_sends(task: Task) -> bool:
+    """LangGraph runs the last step early when only `Send` tasks are left. Those lead to it again."""
+    topics = task.read(
+        name for name, channel in task.channels.items() if isinstance(channel, Topic) and name[:2] == "__"
+    )
+    return any(isinstance(each, Send) for values in topics.values() for each in values)
+
+
+def _keys_of_replies(history: Sequence[Any]) -> list[str]:
+    return list(reply_keys(as_messages(history)).values())
+
+
+def _seen(state: Mapping[str, Any]) -> list[str]:
+    checked, history = state.get(SEEN_REPLIES) or [], history_of(state)
+    if not checked or isinstance(checked[0], str):
+        return checked
+    count, last = checked  # Format 1: how many messages, and the id of the last one.
+    if last is not None:
+        count = next(
+            (at for at in range(len(history), 0, -1) if getattr(history[at - 1], "id", None) == last), 0
+        )
+    return _keys_of_replies(history[:count])
