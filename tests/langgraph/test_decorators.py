@@ -108,12 +108,11 @@ def test_a_model_in_a_custom_loop_never_sees_the_text_from_before_a_rewrite(way)
     assert [message.content for message in plain.seen[1]] == ["a [censored]", "done", "more"]
 
 
-def test_a_cached_answer_is_checked(service):
+def test_a_cached_answer_is_checked_and_a_flagged_one_is_asked_for_again(service):
     model = Scripted(replies=[BAD], cache=InMemoryCache())
     model.invoke("hi")
-    with pytest.raises(GuardrailViolation):
-        blocking(model).invoke("hi")
-    assert len(model.seen) == 1
+    assert [blocking(model).invoke("hi").text for _ in range(2)] == ["done", "done"]
+    assert (len(model.seen), inputs(service)) == (2, ["hi", BAD, "done", "hi", "done"])
 
 
 def test_a_rewrite_leaves_no_second_copy_in_the_reply():

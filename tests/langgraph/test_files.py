@@ -78,12 +78,12 @@ def test_a_large_state_is_walked_once_in_a_run_and_a_growing_list_only_at_its_en
     class State(MessagesState):
         records: list
 
-    steps = []
+    steps = [("add 0", lambda state: {"records": [Record(n=0)]})]
     for at in range(1, 4):
         steps += [(f"guard {at}", guardrail_node(Guard(judge())))]
         steps += [(f"add {at}", lambda state, at=at: {"records": [*state["records"], Record(n=at)]})]
-    graph = StateGraph(State).add_sequence(steps).add_edge(START, "guard 1").compile()
-    run(graph, {"messages": ["hi"], "records": [Record(n=0)]})
+    graph = StateGraph(State).add_sequence(steps).add_edge(START, "add 0").compile()
+    run(graph, {"messages": ["hi"]})
     assert walked == [0, 1, 2]
 
 

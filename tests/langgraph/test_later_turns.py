@@ -30,10 +30,11 @@ def test_a_refusal_stays_though_its_own_text_would_be_flagged(form, run, scope, 
 
 @pytest.mark.parametrize("scope", ["agent", "llm"])
 def test_a_placeholder_in_the_last_few_messages_goes_to_no_other_address(form, run, scope):
-    """The client has dropped the turn in which a third address became `[Email_2]`."""
-    resent = [f"Ask {BOB} and {CY}.", ("ai", "I wrote to [Email_2]."), "Thanks."]
     agent = build(form, [mask(scopes=[scope])], model := Scripted(), (), False)
-    run(agent, resent, {"configurable": {}})
+    history = ["From ann@example.com to dee@example.com.", ("ai", "Noted."), f"Ask {BOB} and {CY}."]
+    for end in (1, 3):
+        run(agent, history[:end], {"configurable": {}})
+    run(agent, [history[-1], ("ai", "I wrote to [Email_2]."), "Thanks."], {"configurable": {}})
     asked = last_prompt(model)[0]
     assert (asked.count("[Email_"), "[Email_2]" in asked) == (2, False)
 

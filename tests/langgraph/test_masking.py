@@ -62,8 +62,7 @@ class TestAConversation:
         model, saver = Scripted(), InMemorySaver()
         run(build(form, [mask(scope, "pre")], model, (), saver), f"{ANN} and {BOB}")
         run(build(form, [mask(scope, "pre", client=restart())], model, (), saver), f"{CY}, {BOB}")
-        again = "[Email_4]" if form == "node" else "[Email_2]"  # A node has no state of its own.
-        assert last_prompt(model) == ["[Email_1] and [Email_2]", "done", f"[Email_3], {again}"]
+        assert last_prompt(model) == ["[Email_1] and [Email_2]", "done", "[Email_3], [Email_2]"]
 
     @pytest.mark.parametrize("restarts", [False, True])
     def test_keeps_them_when_it_is_sent_again(self, form, scope, run, mask, restart, restarts):
@@ -155,8 +154,7 @@ class TestATool:
         for name in ("ann", "bob", "ann"):
             model.replies.append(call({"text": name}))
             run(build(form, [mask("tool", "post", client=restart())], model, [tool], saver), "hi")
-        again = "[Email_1]" if form == "middleware" else "[Email_3]"
-        assert last_prompt(model)[2::4] == ["[Email_1]", "[Email_2]", again]
+        assert last_prompt(model)[2::4] == ["[Email_1]", "[Email_2]", "[Email_1]"]
 
 
 class Contact(BaseModel):
@@ -204,7 +202,7 @@ def test_a_judges_objection_cannot_be_masked(form, run):
     assert BAD not in all_seen(model)
 
 
-def test_a_turn_that_was_never_stored_leaves_no_placeholder_for_two_values(run, mask, restart, monkeypatch):
+def test_a_turn_that_was_blocked_leaves_no_placeholder_for_two_values(run, mask, restart, monkeypatch):
     model, saver, first = Scripted(), InMemorySaver(), placeholders._by_thread
     agent = build("middleware", [mask("llm", "pre"), Guard(judge(), stage="pre")], model, (), saver)
     with pytest.raises(GuardrailViolation):
@@ -213,4 +211,4 @@ def test_a_turn_that_was_never_stored_leaves_no_placeholder_for_two_values(run, 
     run(agent, BOB)
     monkeypatch.setattr(placeholders, "_by_thread", first)  # The next turn comes to the first process again.
     run(agent, ANN)
-    assert last_prompt(model)[-3::2] == ["[Email_1]", "[Email_2]"]
+    assert last_prompt(model)[-3::2] == ["[Email_2]", "[Email_1]"]

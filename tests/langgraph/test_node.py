@@ -11,6 +11,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 from uipath.platform.attachments import Attachment
 
@@ -151,7 +152,18 @@ def test_a_block_is_scrubbed_from_a_delta_channel(run):
     assert BAD not in repr(run(graph, "clean"))
 
 
-def test_files_that_a_resumed_run_would_lose_are_an_error_that_names_their_field(run, service):
-    graph = alone(MessagesState, guardrail_node(Guard(judge()))).compile(InMemorySaver())
-    with pytest.raises(GuardrailError, match="declare the field 'job_attachments'"):
-        run(graph, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt")]}, durability="exit")
+def test_files_that_the_state_lacks_outlast_a_pause_though_the_input_is_not_stored(run, service):
+    def ask(state):
+        interrupt("Go on?")
+
+    steps = [
+        ("first", guardrail_node(Guard(judge(), LogAction()))),
+        ask,
+        ("last", guardrail_node(Guard(judge()))),
+    ]
+    graph = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "first").compile(InMemorySaver())
+    run(graph, {"messages": ["hi"], "job_attachments": [service.add_file("a.txt", BAD)]}, durability="exit")
+    with pytest.raises(GuardrailViolation):
+        run(graph, Command(resume="yes"), durability="exit")
+    run(graph, "no files", durability="exit")
+    assert "__interrupt__" not in run(graph, Command(resume="yes"), durability="exit")

@@ -79,11 +79,11 @@ class TestAReviewersEdit:
         with pytest.raises(GuardrailViolation):
             run(agent, edit("other", BAD))
 
-    def test_is_rewritten_or_else_blocked(self, paused, run):
+    def test_is_rewritten_or_else_an_error(self, paused, run):
         agent, ran = paused(guard("tool", "pre", Censor()))
         try:
             run(agent, edit("echo", BAD))
-        except GuardrailViolation:
+        except ConfigError:
             assert not ran
         else:
             assert ran == [{"text": "[censored]"}]

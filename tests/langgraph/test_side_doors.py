@@ -128,9 +128,9 @@ def test_a_question_edited_in_a_pause_meets_the_agents_guard(run):
     agent = guarded(model := Scripted(), Guard(judge(), scopes=["agent"]), interrupt_before=["model"])
     asked = run(agent, "hi")["messages"][0]
     agent.update_state(thread(), {"messages": [HumanMessage(BAD, id=asked.id)]})
-    agent.invoke(None, thread())
-    assert model.seen
-    assert BAD not in all_seen(model)
+    with pytest.raises(GuardrailViolation):
+        agent.invoke(None, thread())
+    assert not model.seen
 
 
 def test_a_file_that_a_later_step_adds_is_judged_beside_new_history(run, service):

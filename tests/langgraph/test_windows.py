@@ -211,7 +211,7 @@ async def test_requests_overlap_and_a_later_verdict_releases_the_text(route, hea
 @both
 @pytest.mark.parametrize("form", ["llm", "decorator"])
 async def test_a_tool_call_waits_for_the_last_check(form, route, heard, monkeypatch):
-    monkeypatch.setattr("guardtrace.guards.windows._SLOWEST", 1e9)
+    monkeypatch.setattr("guardtrace.conversation.schedule._SLOWEST", 1e9)
     script = [OPENING, tool_call(BAD), OPENING, lambda: heard.text == OPENING]
     agent = agent_of(form, [windows()], Speaker(scripts=[script]), [echo_tool(ran := [])])
     with pytest.raises(GuardrailViolation):
@@ -471,7 +471,7 @@ def released(chunks, secret, holdback, **fields):
 class TestASecret:
     @pytest.fixture(autouse=True)
     def _unpaced(self, monkeypatch):
-        monkeypatch.setattr("guardtrace.guards.windows._SLOWEST", 1e12)
+        monkeypatch.setattr("guardtrace.conversation.schedule._SLOWEST", 1e12)
 
     @settings(max_examples=150)
     @given(

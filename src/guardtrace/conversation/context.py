@@ -94,9 +94,7 @@ class GuardContext:
             resent = [self.format.new("assistant", text) for text in self.format.resent_texts(message)]
             for key in {key for each in (message, *resent) for key in self.format.keys(each)}:
                 for guard in guards:
-                    self.receipts(guard, kind).put(
-                        key, self.format.field(message, "id"), CLEARED, private=private
-                    )
+                    self.receipts(guard, kind).put(key, None, CLEARED, private=private)
 
     async def placeholders(self, part: Part) -> Placeholders:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""
@@ -120,7 +118,12 @@ class GuardContext:
         key = journal.next_key(*identity) if journal else ""
         result: Any = journal.get("result", key) if journal else MISSING
         if result is MISSING:
-            result = await call()
+            try:
+                result = await call()
+            except Exception:
+                if journal:
+                    journal.release_key(key)  # A retry or a fallback is still the same call.
+                raise
         self.unchecked_result = (key, result) if journal else None
         return result  # type: ignore[no-any-return]
 

@@ -56,6 +56,9 @@ class Journal:
         self._uses[key] += 1
         return f"{key}:{self._uses[key]}"
 
+    def release_key(self, key: str) -> None:
+        self._uses[key.partition(":")[0]] -= 1
+
     def recall_verdict(self, request: Request, check_name: str, text: str) -> Verdict | None:
         if not self._memory.is_loaded:
             return None

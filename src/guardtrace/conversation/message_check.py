@@ -112,6 +112,8 @@ class MessageCheck(GuardSequence):
         private = private or self.was_reviewed
         for guards, request, before in self._asked:
             kind, now = kind_at(request.scope, request.stage), self.parts(request.scope, request.stage)
+            if kind == "result" and not self.context.guards_whole_agent:
+                continue  # No later check would look for it.
             keys = now.keys() + self._resent_keys()
             results = {result.guard: result for result in self.results if result.request is request}
             for guard in guards:
@@ -229,8 +231,9 @@ class MessageCheck(GuardSequence):
                 self.context.receipts(last.guard).put(key, message_id, REFUSED, private=self.was_reviewed)
 
     def _id_of(self, at: int) -> str | None:
-        message_id: str | None = self._format.field(self.given[at], "id")
-        return message_id
+        """A framework may give a reply or a tool's result its id only after the check."""
+        is_final = self._format.role(self.given[at]) in ("user", "system")
+        return self._format.field(self.given[at], "id") if is_final else None
 
 
 def unanswered_key(format: MessageFormat, message: Message) -> bytes:

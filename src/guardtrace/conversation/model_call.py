@@ -67,24 +67,31 @@ class ModelCall:
         """A model reads each tool's description, so checks for injection judge each of them once."""
         context = self.context
         guards = [guard for guard in context.guards if guard.check.detects_injection]
-        for name, description in descriptions().items() if guards else ():
-            messages = [DICTS.new("system", to_text(description))]
-            places: list[Place] = [("agent", "pre"), ("llm", "pre"), ("tool", "post")]
-            check = MessageCheck(
-                context,
-                places,
-                messages,
-                format=DICTS,
-                guards=guards,
-                tool=name,
-                part="history",
-                only_unjudged=True,
+        places: list[Place] = [("agent", "pre"), ("llm", "pre"), ("tool", "post")]
+        options: dict[str, Any] = {
+            "format": DICTS,
+            "guards": guards,
+            "part": "history",
+            "only_unjudged": True,
+        }
+        checks = {
+            name: MessageCheck(
+                context, places, [DICTS.new("system", to_text(description))], tool=name, **options
             )
-            if await check.run() != messages:
-                raise ConfigError(
-                    f"an action cannot rewrite the description of the tool {name!r}; remove that tool"
-                )
-            check.issue_receipts()
+            for name, description in (descriptions() if guards else {}).items()
+        }
+        try:
+            for check in checks.values():
+                await check.start()
+            for name, check in checks.items():
+                if await check.run() != check.given:
+                    raise ConfigError(
+                        f"an action cannot rewrite the description of the tool {name!r}; remove the tool"
+                    )
+                check.issue_receipts()
+        finally:
+            for check in checks.values():
+                check.abandon()
 
     async def answer(self, ask: Ask, messages: list[Message]) -> list[Message]:
         """Ask the model and check its whole reply. Ask again as often as a refusal's `retries` allow."""
