@@ -40,7 +40,7 @@ class Session:
         self.memory.is_loaded = False  # Another process may have had a turn since.
 
     def for_subagent(self) -> "Session":
-        """For an agent that a tool runs. Its input and answer are not the user's, so it has no agent scope."""
+        """For an agent that a tool runs. It does not talk to the user, so it has no agent scope."""
         inner = copy.copy(self)
         narrowed = [guard.changed(scopes=(guard.scopes or frozenset()) - {"agent"}) for guard in self.guards]
         inner.guards = [guard for guard in narrowed if guard.scopes]
