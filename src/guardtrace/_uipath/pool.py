@@ -57,7 +57,9 @@ class Pool:
     async def _exchange(
         self, method: str, url: URL, body: Sequence[bytes], headers: dict[str, str]
     ) -> Response | Failure:
-        held = self._sessions.get(asyncio.get_running_loop()) or await self._open()
+        held = self._sessions.get(asyncio.get_running_loop())
+        if held is None or held.session.closed:  # A loop may be used again after `shutdown_asyncgens`.
+            held = await self._open()
         route = self._routes[url]
         if (size := sum(map(len, body))) > CHUNK_BYTES:
             headers["Content-Length"] = str(size)

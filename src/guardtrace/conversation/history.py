@@ -65,11 +65,21 @@ class History:
                 if self.needs_request:
                     await self._start_searches(self._guards[at:], searches)
                     self._remove(await searches[guard].finish())
+                before = list(self._messages) if at and guard.action.kind == "escalate" else None
                 await self._apply_receipts(guard)
+                if before is not None and before != self._messages:
+                    await self._check_again(self._guards[:at])
                 self.needs_request = self.needs_request or guard.rewrites
         finally:
             for search in searches.values():
                 search.abandon()
+
+    async def _check_again(self, guards: Sequence[Guard]) -> None:
+        """A reviewer's edit must pass the guards that came before the review."""
+        again = History(self._context, guards, self._scopes, self._messages, self._end, self._is_new_turn)
+        await again.read()
+        await again.check()
+        self._keys = {at: self._context.format.keys(self._messages[at]) for at in self._keys}
 
     async def _start_searches(self, guards: Sequence[Guard], searches: dict[Guard, HistorySearch]) -> None:
         """Guards are asked at once, up to the first that may change what the others see."""

@@ -221,7 +221,7 @@ class MessageCheck(GuardSequence):
         format, parts = self._format, MessageParts(self._format, self.given)
         judged = {at for at, _ in parts.keys()}  # noqa: SIM118
         is_alone = len(judged) == 1 and not self._fields and len(last.request.attachments) == len(parts.files)
-        stored = {format.field(each, "id") for each in self.context.thread_messages()} - {None}
+        stored = {self.context.format.field(each, "id") for each in self.context.thread_messages()} - {None}
         for message in (self.given[at] for at in judged if format.role(self.given[at]) != "system"):
             # Code may put the same instructions before every turn, so those are never refused unproven.
             message_id = format.field(message, "id")

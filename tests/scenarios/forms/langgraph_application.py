@@ -120,7 +120,7 @@ class LangGraphApplication(Application):
                 async for event in events:
                     if event["event"] == "on_chain_stream" and not event["parent_ids"]:
                         self._got_part(*event["data"]["chunk"])
-                    else:
+                    elif not isinstance(event["data"].get("input"), Command):  # That echoes our own answer.
                         self.record.arrived("caller", "stream", _text(event["data"]))
 
     def _got_result(self, result):
