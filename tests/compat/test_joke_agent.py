@@ -51,7 +51,9 @@ async def test_a_model_by_name_is_guarded(make_model, openai, monkeypatch, guard
         "".join(c.text for c in model.stream("hi")),
     ]
     assert said == ["Write to a@example.com"] * 3
-    assert [each["guardrail.outcome"] for each in guardrail_evaluations] == [
+    description, *turns = guardrail_evaluations  # The check for injection reads the tool's description once.
+    assert (description["guardrail.subject"], description["guardrail.outcome"]) == ("history", "passed")
+    assert [each["guardrail.outcome"] for each in turns] == [
         "passed",
         "passed",
         "violated",

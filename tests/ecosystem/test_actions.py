@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from guardtrace import Guard, GuardrailViolation, MaskAction, RefuseAction, pii
+from guardtrace import ConfigError, Guard, GuardrailViolation, MaskAction, RefuseAction, pii
 from guardtrace.langgraph import guardrail
 from tests.ecosystem.provider import Reply
 from tests.ecosystem.test_deepagents import deep, delegating  # noqa: F401
@@ -120,9 +120,9 @@ class TestADeepAgent:
         assert is_refusal(model.seen[-1][-1], "tool")
         assert BAD not in repr(agent.get_state(thread()).values)
 
-    def test_blocks_what_it_cannot_mask_in_a_subagent(self, delegating, run):
+    def test_names_the_remedy_for_what_it_cannot_mask_in_a_subagent(self, delegating, run):
         agent, model, _ = delegating(mask("llm", "pre"), call({"text": "a"}), result=lambda _: ANN)
-        with pytest.raises(GuardrailViolation):
+        with pytest.raises(ConfigError, match="Give the subagent the middleware"):
             run(agent, "hi")
         assert ANN not in all_seen(model)
 

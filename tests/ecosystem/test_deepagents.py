@@ -5,7 +5,7 @@ from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 
-from guardtrace import Guard, GuardrailViolation
+from guardtrace import ConfigError, Guard, GuardrailViolation
 from guardtrace.langgraph import GuardrailMiddleware
 from tests.langgraph.agents import Censor, Scripted, call, echo_tool
 from tests.langgraph.received import all_seen, last_prompt
@@ -70,11 +70,11 @@ def test_a_subagents_model_never_reads_a_bad_task(delegating, run):
     assert len(model.seen) == 1
 
 
-def test_a_subagents_call_is_rewritten_or_else_blocked(delegating, run):
+def test_a_subagents_call_is_rewritten_or_else_an_error(delegating, run):
     agent, _, ran = delegating(guard("tool", "pre", Censor()), call({"text": BAD}))
     try:
         run(agent, "hi")
-    except GuardrailViolation:
+    except ConfigError:
         assert not ran
     else:
         assert ran == [{"text": "[censored]"}]

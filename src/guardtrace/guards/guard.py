@@ -237,7 +237,8 @@ class Guard:
         # A tool's result is input to the model, so at tool scope a check for injection serves post too.
         reads_results = self.check.detects_injection and "tool" in (self.scopes or ())
         if stage is None:
-            return STAGES if self.check.detects_injection else self.check.stages
+            may_be_on_a_tool = self.scopes is None and self.check.detects_injection
+            return STAGES if reads_results or may_be_on_a_tool else self.check.stages
         named = one_of(stage, (*STAGES, "pre&post"), "stage")
         stages = tuple(each for each in STAGES if each in named)
         for each in () if reads_results else stages:
