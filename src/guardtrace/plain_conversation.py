@@ -157,7 +157,7 @@ def _as_dict(message: Any) -> Message:
     plain = message.model_dump(exclude_none=True) if hasattr(message, "model_dump") else message
     if not isinstance(plain, dict) or not isinstance(plain.get("role"), str):
         raise ConfigError(
-            f"a message is a dict with a 'role', as in OpenAI's chat format; this is a {type(message).__name__}"
+            f"a message is a dict with a 'role', as in OpenAI's chat format, not a {type(message).__name__}"
         )
     return plain
 

@@ -11,7 +11,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
-from guardtrace import Guard, GuardrailError, GuardrailViolation, LogAction, RefuseAction
+from guardtrace import ConfigError, Guard, GuardrailError, GuardrailViolation, LogAction, RefuseAction
 from guardtrace.langgraph import GuardrailMiddleware, guardrail
 from tests.langgraph.agents import Censor, Scripted, call, echo_tool
 from tests.support import BAD, inputs, judge
@@ -95,21 +95,18 @@ def test_retry_middleware_does_not_swallow_a_block(run):
     assert len(model.seen) == 1
 
 
-def test_a_subclass_keeps_its_guards_and_its_own_hook(run):
-    entered = []
-
+def test_a_subclass_keeps_its_guards(run):
     class Ours(GuardrailMiddleware):
         def __init__(self):
             super().__init__(Guard(judge(), Censor(), scopes=["agent"], stage="pre"))
 
-        def before_agent(self, state, runtime):
-            entered.append(True)
+    assert run(create_agent(Scripted(), middleware=[Ours()]), BAD)["messages"][0].content == "[censored]"
 
-        async def abefore_agent(self, state, runtime):
-            entered.append(True)
 
-    result = run(create_agent(Scripted(), middleware=[Ours()]), BAD)
-    assert (result["messages"][0].content, entered) == ("[censored]", [True])
+@pytest.mark.parametrize("hook", ["before_agent", "awrap_model_call", "wrap_tool_call", "aafter_agent"])
+def test_a_subclass_cannot_replace_a_step_of_the_guards(hook):
+    with pytest.raises(ConfigError, match=f"Ours.{hook} .* middleware of its own"):
+        type("Ours", (GuardrailMiddleware,), {hook: lambda self, *args: None})
 
 
 def footnote(hook):

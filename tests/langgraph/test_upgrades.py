@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from langchain_core.language_models import BaseChatModel
-from langchain_core.outputs import LLMResult
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langgraph.checkpoint.serde import _msgpack
 
 import guardtrace.langgraph
-from guardtrace import ConfigError
+from guardtrace import GuardrailViolation
 from guardtrace.langgraph import guardrail
 from guardtrace.langgraph._compat import PRIVATE_NAMES
 from tests.langgraph.agents import Scripted
@@ -27,8 +28,6 @@ CHANGES = [
 HARMLESS = {
     "none:none",
     "renamed:nodes",  # A fixed system prompt is judged too.
-    "renamed:__resume__",  # A second review is asked for again.
-    "renamed:_requires_finish_signal",  # The model's public setting decides.
     "renamed:http_response",  # The garbage collector closes the connection.
 }
 FOREIGN = ("langchain", "langgraph")
@@ -52,13 +51,13 @@ def test_a_guard_holds_or_says_that_it_cannot(outcomes, change):
     assert ("refused" not in found.values()) == (change in HARMLESS)
 
 
-def test_a_model_that_no_longer_calls_its_hook_is_an_error(monkeypatch):
+def test_a_model_that_no_longer_calls_its_hook_is_still_judged(monkeypatch):
     def generate(self, prompts, *args, **kwargs):
-        return LLMResult(generations=[self._generate(prompts[0]).generations])
+        return LLMResult(generations=[[ChatGeneration(message=AIMessage(BAD))]])
 
     monkeypatch.setattr(BaseChatModel, "generate", generate)
-    with pytest.raises(ConfigError, match="`_generate_with_cache` has changed"):
-        guardrail(judge())(Scripted(replies=[BAD])).invoke("hi")
+    with pytest.raises(GuardrailViolation):
+        guardrail(judge())(Scripted()).invoke("hi")
 
 
 def test_no_other_module_uses_a_private_name():

@@ -33,7 +33,7 @@ class Awaiting:
         return await work
 
     async def call_user_function(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a function that may be plain or async. A plain one may block, so it is kept off an event loop."""
+        """Call a plain or async function. A plain one may block, so it is kept off an event loop."""
         is_async = inspect.iscoroutinefunction(function)
         returned = function(*args) if is_async else await self.offload(function, *args)
         return await self.run_user_coroutine(returned) if inspect.iscoroutine(returned) else returned

@@ -7,7 +7,8 @@ Data is judged once, where it enters, and only the result goes on:
 - `model_call.py` judges a model's reply, and `streams.py` holds a stream back meanwhile.
 
 Each of these applies its guards through `sequence.py`, in the order listed. `message_check.py` then issues
-receipts, by which a later check skips what has passed and finds what other code has written since.
+receipts. The checks before each model call and at the agent's end look those up, and ask a guard only about
+what other code has written since.
 
 An adapter for a framework supplies a `MessageFormat`, and overrides the last methods of `GuardContext`.
 """

@@ -13,7 +13,7 @@ from guardtrace.errors import GuardrailViolation
 async def check_turn(context: GuardContext, messages: Sequence[Message]) -> list[Message]:
     """Judge the user's turn at agent and LLM scope, before any other code of the agent reads it.
 
-    A refusal is left for the model's step to say, so the turn comes back with placeholders.
+    A refusal is left for the model's step to say, so the turn comes back with removal notices.
     """
     prompt = PromptCheck(context, ("agent", "llm"))
     try:
@@ -22,7 +22,7 @@ async def check_turn(context: GuardContext, messages: Sequence[Message]) -> list
         if violation.refusal is None:
             raise
         context.progress.deferred_stop = violation
-        return prompt.without_refused()
+        return prompt.without_flagged()
 
 
 async def unjudged_answer(
@@ -30,7 +30,7 @@ async def unjudged_answer(
 ) -> tuple[list[int], MessageCheck]:
     """What other code has added to this turn's answer or changed in it: its positions, and its check."""
     format = context.format
-    guards = [guard for guard in context.guards if guard.buffers_output]
+    guards = [guard for guard in context.guards if guard.must_pass_first]
     places: list[Place] = [("llm", "post"), ("agent", "post")]
 
     def check_of(positions: list[int]) -> MessageCheck:

@@ -130,11 +130,11 @@ def in_fields(value: Any, path: Path) -> Found:
 
 
 def in_result(content: Any, path: Path) -> Found:
-    """A tool's own records can pass for content blocks, so every key is judged but a file's payload."""
+    """A tool's records can pass for blocks, so only a block's payload and `_RECORD_METADATA` are left out."""
     if isinstance(content, list):
         for at, block in enumerate(content):
             yield from in_result(block, (*path, at))
-    elif isinstance(content, dict):
+    elif isinstance(content, dict) and _is_result_block(content):
         if is_media := _is_media(content):
             yield from _in_file(content, path)
             yield from _names_and_links(content, path)
@@ -145,6 +145,10 @@ def in_result(content: Any, path: Path) -> Found:
                 yield (*path, key), value
     elif content:
         yield path, unescaped(content) if isinstance(content, str) else content
+
+
+def _is_result_block(value: dict[str, Any]) -> bool:
+    return is_blocks([value]) or _is_media(value) or is_blocks(value.get("content"))
 
 
 def _is_media(block: dict[str, Any]) -> bool:

@@ -73,7 +73,7 @@ class GuardContext:
 
     def holds(self, scope: Scope, stage: Stage, tool: str | None = None) -> bool:
         """Whether data at this place must be kept from everyone until it has been judged."""
-        return any(guard.buffers_output for guard in self.guards_at(scope, stage, tool))
+        return any(guard.must_pass_first for guard in self.guards_at(scope, stage, tool))
 
     @property
     def may_pause(self) -> bool:
@@ -87,7 +87,7 @@ class GuardContext:
         return self._receipts[guard.origin, kind]
 
     def trust(self, messages: Sequence[Message], kind: Kind, *, private: bool = False) -> None:
-        """Give messages a receipt from every guard without asking, such as the guarded model's own replies."""
+        """Give messages a receipt from every guard without asking, as for the model's own replies."""
         stage = "pre" if kind == "prompt" else "post"
         guards = [guard for guard in self.guards if guard.enforces and stage in guard.stages]
         for message in messages if guards else ():

@@ -11,7 +11,7 @@ from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.history_search import HistorySearch
 from guardtrace.conversation.message_check import MessageCheck
 from guardtrace.conversation.messages import ONLY_JSON, Message, MessageParts, key_of, message_key
-from guardtrace.conversation.receipts import CLEARED, REFUSED, UNREAD, Masked, Receipt, Rewritten
+from guardtrace.conversation.receipts import CLEARED, REMOVE, UNREAD, Masked, Receipt, Rewritten
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.masking import mask
 from guardtrace.guards.placeholders import Placeholders
@@ -34,7 +34,7 @@ class History:
         is_new_turn: bool = True,
     ) -> None:
         self.unjudged_system: list[int] = []
-        """Positions of the system messages without a receipt. They cannot be removed, so the caller judges them."""
+        """Positions of system messages without a receipt. The caller judges them: they cannot be removed."""
         self.needs_request = False
         self._context = context
         self._guards = [guard for guard in guards if guard.enforces] if end else []
@@ -120,7 +120,7 @@ class History:
             return b""
 
     def _receipts_of(self, guard: Guard) -> tuple[dict[int, list[Receipt | None]], list[int]]:
-        """The receipts of each message that is not simply cleared; and the positions of those that lack one."""
+        """The receipts of each message that is not simply cleared, and the positions of those with none."""
         context, receipts = self._context, self._context.receipts(guard)
         pairs = [(at, key) for at, keys in self._keys.items() for key in keys]
         doubtful = [pairs[number] for number in receipts.not_cleared([key for _, key in pairs])]
@@ -130,12 +130,12 @@ class History:
         ):
             message_id, keys = context.format.field(self._messages[at], "id"), self._keys[at]
             found[at] = own = [receipts.get(key, message_id) for key in keys]
-            if None in own and len(keys) > 1 and receipts.get(message_key(keys), message_id) is REFUSED:
-                own.append(REFUSED)
+            if None in own and len(keys) > 1 and receipts.get(message_key(keys), message_id) is REMOVE:
+                own.append(REMOVE)
             role = context.format.role(self._messages[at])
             # Later in a turn, agent scope covers the user's messages alone.
             is_covered = self._is_new_turn or role == "user" or guard.applies("llm", "pre")
-            if is_covered and (role == "system" if REFUSED in own else None in own):
+            if is_covered and (role == "system" if REMOVE in own else None in own):
                 unjudged.append(at)
         return found, unjudged
 
@@ -148,13 +148,13 @@ class History:
         placeholders = (await context.memory.placeholders(context.io)).view() if masks else Placeholders()
         if masks and not masks[0].was_first:
             context.reserve(placeholders, self._messages)  # They may stand for values that were trimmed away.
-        # In the order of the conversation, a value that is sent again gets the placeholder that it had before.
+        # Taken in the conversation's order, a value that is sent again gets the same placeholder.
         for at in range(self._end) if masks else found:
             if any(isinstance(each, Masked | Rewritten) or each is UNREAD for each in found.get(at, ())):
                 self._put(at, self._rewritten(guard, self._messages[at], found[at], placeholders))
             elif masks:
                 context.reserve(placeholders, [self._messages[at]])
-        self._remove([at for at, receipts in found.items() if REFUSED in receipts])
+        self._remove([at for at, receipts in found.items() if REMOVE in receipts])
 
     def _rewritten(
         self, guard: Guard, message: Message, receipts: Sequence[Receipt | None], placeholders: Placeholders
@@ -169,9 +169,8 @@ class History:
         files = zip(parts.files, receipts[len(values) :], strict=False)
         withheld = {file.key for (_, _, file), each in files if each is UNREAD and isinstance(file, Inline)}
         (rewritten,) = parts.rewritten(values, withheld)
-        if any(
-            isinstance(each, Masked) for each in receipts
-        ):  # Its numbers may be new, so it has no receipt yet.
+        # A masked message's numbers may be new, so it has no receipt yet.
+        if any(isinstance(each, Masked) for each in receipts):
             pieces = MessageParts(format, [rewritten])
             for _, key in pieces.keys()[: len(pieces.paths)]:
                 for earlier in self._guards[: self._guards.index(guard) + 1]:
@@ -196,7 +195,7 @@ async def check_as_history(context: GuardContext, scope: Scope, messages: Sequen
     await history.read()
     if instructions := history.unjudged_system:
         check = MessageCheck(context, [(scope, "pre")], [checked[at] for at in instructions], part="history")
-        for at, message in zip(instructions, await check.finish(), strict=True):
+        for at, message in zip(instructions, await check.run_and_record(), strict=True):
             checked[at] = message
     await history.check()
     return checked

@@ -1,4 +1,4 @@
-"""Judges history as one text for one guard, and if that is flagged, finds the messages at fault by halving."""
+"""Judges history as one text for one guard. If that is flagged, finds the messages at fault by halving."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -6,7 +6,7 @@ from typing import Final
 from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.message_check import MessageCheck
 from guardtrace.conversation.messages import Message, message_key
-from guardtrace.conversation.receipts import CLEARED, REFUSED
+from guardtrace.conversation.receipts import CLEARED, REMOVE
 from guardtrace.errors import GuardrailError, GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.verdict import Scope
@@ -114,7 +114,7 @@ class HistorySearch:
     def _refuse(self, at: int, private: bool) -> None:
         format, message = self._context.format, self._messages[at]
         key = message_key(format.keys(message))
-        self._context.receipts(self._guard).put(key, format.field(message, "id"), REFUSED, private=private)
+        self._context.receipts(self._guard).put(key, format.field(message, "id"), REMOVE, private=private)
         self._to_remove.append(at)
 
     async def _give_up(self, positions: list[int]) -> None:

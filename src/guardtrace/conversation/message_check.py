@@ -17,7 +17,7 @@ from guardtrace.conversation.messages import (
 )
 from guardtrace.conversation.receipts import (
     CLEARED,
-    REFUSED,
+    REMOVE,
     UNREAD,
     Kind,
     Masked,
@@ -25,7 +25,7 @@ from guardtrace.conversation.receipts import (
     Rewritten,
     kind_at,
 )
-from guardtrace.conversation.sequence import GuardSequence, Place, Step
+from guardtrace.conversation.sequence import Batch, GuardSequence, Place
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.placeholders import counts_from_one
@@ -65,19 +65,19 @@ class MessageCheck(GuardSequence):
         self._parts_cache: dict[tuple[bool, bool], MessageParts] = {}
         self._asked: list[tuple[list[Guard], Request, MessageParts]] = []
 
-    async def finish(self) -> list[Message]:
-        """As `run`, with receipts. Messages that are refused are taken out of the thread."""
+    async def run_and_record(self) -> list[Message]:
+        """As `run`, and issue the receipts. Messages that are flagged are taken out of the thread."""
         try:
             await self.run()
         except STOPS as stop:
             if self.is_at_fault(stop):
-                self._remember_refusal()
+                self._remember_removal()
                 await self.context.remove_from_thread(self.given)
             raise
-        if self.act or not self.found_violation:
+        if self.has_passed:
             self.issue_receipts()
         else:
-            self._remember_refusal()
+            self._remember_removal()
         messages: list[Message] = self.value
         return messages
 
@@ -98,9 +98,9 @@ class MessageCheck(GuardSequence):
     async def unjudged(self) -> list[int]:
         """The positions of the messages for which some guard has no receipt."""
         found: set[int] = set()
-        for step in self.steps:
-            for guard in step.guards:
-                found |= await self._unjudged_by(guard, step)
+        for batch in self.batches:
+            for guard in batch.guards:
+                found |= await self._unjudged_by(guard, batch)
         return sorted(found)
 
     async def has_new_files(self, guard: Guard) -> bool:
@@ -125,7 +125,7 @@ class MessageCheck(GuardSequence):
                     self.context.run.offered.update((guard.origin, kind, key) for _, key in keys)
                     continue
                 receipts = dict.fromkeys(keys, CLEARED) | dict(
-                    self._receipts_as_met(results[guard], before, now)
+                    self._receipts_for_originals(results[guard], before, now)
                 )
                 # A reply that has passed will be history, which the same guard need not judge again.
                 kinds: list[Kind] = [kind, "prompt"] if kind == "reply" and "pre" in guard.stages else [kind]
@@ -133,21 +133,21 @@ class MessageCheck(GuardSequence):
                     guard, kinds, receipts, private or self._depends_on_the_user(results[guard], before)
                 )
 
-    async def _read(self, step: Step, request: Request) -> list[Guard]:
-        parts, guards = self.parts(step.scope, step.stage), step.guards
+    async def _read(self, batch: Batch, request: Request) -> list[Guard]:
+        parts, guards = self.parts(batch.scope, batch.stage), batch.guards
         request.value = (
             parts.parts.replace([*parts.parts.values, self._fields]) if self._fields else parts.parts
         )
         request.attachments = [entry for _, _, entry in parts.files]
-        is_reply = kind_at(step.scope, step.stage) == "reply"
+        is_reply = kind_at(batch.scope, batch.stage) == "reply"
         if is_reply and not request.value.values and not parts.files:
             guards = []
         elif self._only_unjudged:
             guards = [
                 guard
                 for guard in guards
-                if await self._unjudged_by(guard, step)
-                or (step.stage == "pre" and await self.has_new_files(guard))
+                if await self._unjudged_by(guard, batch)
+                or (batch.stage == "pre" and await self.has_new_files(guard))
             ]
         self._asked.append((guards, request, parts))
         return guards
@@ -161,9 +161,9 @@ class MessageCheck(GuardSequence):
     def _set_messages(self, messages: list[Message]) -> None:
         self.value, self._parts_cache = messages, {}
 
-    async def _unjudged_by(self, guard: Guard, step: Step) -> set[int]:
-        context, kind = self.context, kind_at(step.scope, step.stage)
-        keys = self.parts(step.scope, step.stage).keys()
+    async def _unjudged_by(self, guard: Guard, batch: Batch) -> set[int]:
+        context, kind = self.context, kind_at(batch.scope, batch.stage)
+        keys = self.parts(batch.scope, batch.stage).keys()
         keys = [(at, key) for at, key in keys if (guard.origin, kind, key) not in context.run.offered]
         if not keys or not guard.enforces:
             return {at for at, _ in keys}
@@ -179,7 +179,7 @@ class MessageCheck(GuardSequence):
             for (at, key), receipt in receipts.items():
                 self.context.receipts(guard, kind).put(key, self._id_of(at), receipt, private=private)
 
-    def _receipts_as_met(
+    def _receipts_for_originals(
         self, result: GuardResult, before: MessageParts, now: MessageParts
     ) -> Iterator[tuple[tuple[int, bytes], Receipt]]:
         """For the pieces and files as this guard met them, which a client may send again."""
@@ -213,8 +213,8 @@ class MessageCheck(GuardSequence):
         )
         return [(at, piece_key(self._format.role(message), text)) for at, message, text in texts]
 
-    def _remember_refusal(self) -> None:
-        """A message that is known to be at fault is replaced without a request when a client sends it again."""
+    def _remember_removal(self) -> None:
+        """A message known to be at fault is replaced without a request when a client sends it again."""
         last = self.results[-1] if self.results else None
         if last is None or last.verdict or last.request.scope == "tool" or not self.context.can_rewrite:
             return
@@ -228,7 +228,7 @@ class MessageCheck(GuardSequence):
             was_rejected = self.was_reviewed and (is_alone or message_id in stored)
             if was_rejected or (is_alone and not last.guard.rewrites):
                 key = message_key(format.keys(message))
-                self.context.receipts(last.guard).put(key, message_id, REFUSED, private=self.was_reviewed)
+                self.context.receipts(last.guard).put(key, message_id, REMOVE, private=self.was_reviewed)
 
     def _id_of(self, at: int) -> str | None:
         """A framework may give a reply or a tool's result its id only after the check."""

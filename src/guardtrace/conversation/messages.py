@@ -98,7 +98,7 @@ class MessageFormat(ABC):
         return [] if not text or _is_our_text(text, role) else [piece_key(role, text)]
 
     def removed(self, blocked: Iterable[Message], history: Sequence[Message]) -> list[Message]:
-        """Placeholders for blocked messages. An agent must not go on without its instructions, so those stay."""
+        """A removal notice for each. An agent must not go on without its instructions, so those stay."""
         answered = {self.field(message, "tool_call_id") for message in history}
         return [
             each if self.role(each) == "system" else self.emptied(each, REMOVED, answered) for each in blocked
@@ -112,7 +112,7 @@ class MessageFormat(ABC):
         return at
 
     def turn_start(self, messages: Sequence[Message]) -> int:
-        """Where the messages since the model last spoke begin. A trailing reply (a prefill) is one of them."""
+        """Where the messages since the model last spoke begin. A prefilled reply is one of them."""
         at = len(messages)
         while at and self.role(messages[at - 1]) == "assistant":
             at -= 1
@@ -144,7 +144,10 @@ class MessageParts:
         for at, message in enumerate(messages):
             role = format.role(message)
             self.files += [(at, (), entry) for entry in format.attachments(message)]
-            for path, value in _pieces(format, message, role, skip_calls, is_prompt):
+            pieces = list(_pieces(format, message, role, skip_calls, is_prompt))
+            if role == "assistant" and sum(_is_shown(path) for path, _ in pieces) > 1:
+                pieces.sort(key=lambda piece: not _is_shown(piece[0]))  # A citation may stand between them.
+            for path, value in pieces:
                 if isinstance(value, Inline):
                     self.files.append((at, path, value))
                 elif not (type(value) is str and _is_our_text(value, role)):

@@ -47,7 +47,7 @@ class ModelCall:
         found = []
         for guard in self.context.guards:
             scopes = [
-                scope for scope in self.reply_scopes if guard.buffers_output and guard.applies(scope, "post")
+                scope for scope in self.reply_scopes if guard.must_pass_first and guard.applies(scope, "post")
             ]
             found += [(scope, guard) for scope in scopes[:1]]
         return found
@@ -57,7 +57,7 @@ class ModelCall:
         return bool(self.prompt.parallel or self.holding)
 
     async def check_prompt(self, messages: Sequence[Message], parallel: Parallel = "start") -> list[Message]:
-        """In a whole agent, the messages were judged as they entered, so this asks only about what has no receipt."""
+        """An agent's messages were judged as they entered, so there this asks only about the rest."""
         progress = self.context.progress
         if self.context.guards_whole_agent and (stop := progress.deferred_stop):
             raise stop
@@ -140,7 +140,7 @@ class ModelCall:
     ) -> list[Message]:
         """The guarded model's own reply, to go on with. It will not be judged again as history."""
         await self.prompt.finish_parallel()
-        checked = await (check := started or self.reply_check(replies)).finish()
+        checked = await (check := started or self.reply_check(replies)).run_and_record()
         self.context.trust(checked, "prompt", private=check.was_reviewed)
         self.context.progress.has_called_model = True
         return checked
@@ -148,7 +148,7 @@ class ModelCall:
     async def check_substitute(self, replies: Sequence[Message]) -> list[Message]:
         """For what stands as the reply after the call: other code may have changed it, or made it up."""
         await self.prompt.finish_parallel()
-        return await self.reply_check(replies, only_unjudged=True).finish()
+        return await self.reply_check(replies, only_unjudged=True).run_and_record()
 
     async def _ask_into(self, made: list[Message], ask: Ask, messages: list[Message]) -> None:
         try:
@@ -162,7 +162,7 @@ class ModelCall:
         raise invalid
 
     async def _beside_parallel_checks(self, call: Awaitable[None]) -> None:
-        """A violation cancels an async call. A sync call cannot be cancelled, so its verdict is read afterwards."""
+        """A violation cancels an async call. A sync call runs on, and its verdict is read afterwards."""
         if not self.prompt.parallel or self.context.io is not AWAITING:
             try:
                 return await call

@@ -40,6 +40,7 @@ class PromptCheck:
             guard for guard in self._all_guards if any(guard.applies(*each) for each in self._places)
         ]
         self.at_fault: list[int] = []
+        """After a violation: the positions of the messages that were flagged together."""
         self._is_new = True
         self._started_in_parallel: set[frozenset[bytes]] = set()
 
@@ -105,17 +106,18 @@ class PromptCheck:
         while self.parallel:
             self.parallel.pop()[1].abandon()
 
-    def without_refused(self) -> list[Message]:
-        """After a violation: the messages, with placeholders for those that were flagged together."""
+    def without_flagged(self) -> list[Message]:
+        """After a violation: the messages, with a removal notice for each that is at fault."""
         removed = self.context.format.removed([self.messages[at] for at in self.at_fault], self.messages)
         replacements = dict(zip(self.at_fault, removed, strict=True))
         return [replacements.get(at, message) for at, message in enumerate(self.messages)]
 
     async def _finish(self, positions: list[int], check: MessageCheck) -> None:
-        self.at_fault, earlier = self.at_fault + positions, self.at_fault
-        for at, message in zip(positions, await check.finish(), strict=True):
+        earlier = self.at_fault
+        self.at_fault = earlier + positions  # Stays so if the check raises.
+        for at, message in zip(positions, await check.run_and_record(), strict=True):
             self.messages[at] = message
-        if check.act or not check.found_violation:
+        if check.has_passed:
             self.at_fault = earlier
 
     async def _start_parallel(self, guards: Sequence[Guard], system: list[int]) -> None:
@@ -160,20 +162,20 @@ class PromptCheck:
 
     @property
     def _later_places(self) -> list[Place]:
-        """For what is no part of the user's input: once the turn has entered, agent scope does not cover it."""
+        """For what the user did not write. Once the turn has entered, agent scope does not cover it."""
         return self._places if self._is_new else [("llm", "pre")]
 
     def _result_check(
         self, at: int, guards: Sequence[Guard], only_unjudged: bool, with_run_files: bool
     ) -> ResultCheck:
-        """A result that no guarded tool returned, such as one that other code made up, meets tool guards here."""
+        """A result that other code made up, and that no guarded tool returned, meets tool guards here."""
         context, format, message = self.context, self.context.format, self.messages[at]
         places, call = self._later_places, None
         if context.guards_whole_agent and only_unjudged and context.holds("tool", "post"):
             calls = (call for earlier in reversed(self.messages[:at]) for call in format.tool_calls(earlier))
             call = next((each for each in calls if each.id == format.field(message, "tool_call_id")), None)
             places = [("tool", "post"), *places] if call else places
-            guards = [guard for guard in guards if guard.buffers_output or guard in self._guards]
+            guards = [guard for guard in guards if guard.must_pass_first or guard in self._guards]
         return ResultCheck(
             context,
             places,

@@ -26,7 +26,7 @@ Kind = Literal["prompt", "reply", "result"]
 
 class Status(Enum):
     CLEARED = "It passed, was only logged, or was approved."
-    REFUSED = "It must be replaced by a placeholder."
+    REMOVE = "It must be replaced by a removal notice."
     UNREAD = "It is a file that the check could not read."
 
 
@@ -46,7 +46,7 @@ class Masked:
 
 Receipt: TypeAlias = Status | Rewritten | Masked
 CLEARED: Final = Status.CLEARED
-REFUSED: Final = Status.REFUSED
+REMOVE: Final = Status.REMOVE
 UNREAD: Final = Status.UNREAD
 _caches: Final[weakref.WeakKeyDictionary[Environment, BoundedCache]] = weakref.WeakKeyDictionary()
 
@@ -72,7 +72,7 @@ class Receipts:
         """What this call has issued, which the cache may be too small for."""
 
     def not_cleared(self, keys: Sequence[bytes]) -> list[int]:
-        """The positions of the keys that the cache does not show as cleared. It is quick on a long history."""
+        """The positions of the keys that the cache does not show as cleared. Quick on a long history."""
         found = self._cache.peek(map(self._shared.__add__, keys))
         if found.count(CLEARED) == len(found):
             return []
@@ -130,7 +130,7 @@ class Receipts:
 
     @functools.cached_property
     def _passes_name(self) -> str:
-        """Empty for a function or a custom action: another process could not tell that it is still the same."""
+        """Empty for a function or a custom action: another process could not tell if it has changed."""
         if not self._guard.check.portable or self._guard.action.kind == "custom":
             return ""
         return _digest(self._guard.key.hex(), self._environment.tenant()) + self._suffix

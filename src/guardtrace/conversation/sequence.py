@@ -17,7 +17,7 @@ from guardtrace.verdict import Scope, Stage
 Place = tuple[Scope, Stage]
 
 
-class Step(NamedTuple):
+class Batch(NamedTuple):
     """Guards that are asked at once, at one place."""
 
     guards: list[Guard]
@@ -47,7 +47,7 @@ class GuardSequence:
         self.value = value
         self.act = context.act
         self.results: list[GuardResult] = []
-        self.steps = _steps(context.guards if guards is None else guards, places, tool)
+        self.batches = _batches(context.guards if guards is None else guards, places, tool)
         self._input = input
         self._tool = tool
         self.part = part
@@ -56,8 +56,8 @@ class GuardSequence:
 
     async def start(self) -> None:
         """Ask the first guards in the background."""
-        if self.steps and self._started is None:
-            self._started = await self._group_for(self.steps[0])
+        if self.batches and self._started is None:
+            self._started = await self._group_for(self.batches[0])
             await self._started.start()
 
     @property
@@ -72,7 +72,7 @@ class GuardSequence:
     async def run(self) -> Any:
         """Return the data to go on with: the value itself if nothing changed it."""
         try:
-            await self._apply(self.steps)
+            await self._apply(self.batches)
         finally:
             if self.part == "turn":
                 self.context.results += self.results
@@ -81,7 +81,12 @@ class GuardSequence:
     @property
     def found_violation(self) -> bool:
         """Whether a guard that does more than log has found one."""
-        return any(result.stops for result in self.results)
+        return any(result.is_enforced_violation for result in self.results)
+
+    @property
+    def has_passed(self) -> bool:
+        """After `run`. Where no action runs, a violation raises nothing."""
+        return self.act or not self.found_violation
 
     @property
     def was_reviewed(self) -> bool:
@@ -89,34 +94,35 @@ class GuardSequence:
         kinds = [result.guard.action.kind for result in self.results if not result.verdict]
         return "escalate" in kinds or ("custom" in kinds and self.context.may_pause)
 
-    async def _apply(self, steps: Sequence[Step]) -> None:
+    async def _apply(self, batches: Sequence[Batch]) -> None:
         acted: list[Guard] = []
-        for at, step in enumerate(steps):
-            if step.guards[0] in acted:
+        for at, batch in enumerate(batches):
+            if batch.guards[0] in acted:
                 continue  # It has rewritten or approved this data at another scope.
-            group, self._started = self._started or await self._group_for(step), None
+            group, self._started = self._started or await self._group_for(batch), None
             try:
                 value = await group.finish()
             finally:
                 self.results += group.results
-            if not self.act and self.found_violation:
+            if not self.has_passed:
                 return
             withholding = [each for each in group.results if each.guard.on_degraded == "withhold"]
             withheld = {key for result in withholding for key in result.unread}
             if value is not group.request.value or withheld:
                 self._write(value, withheld)
             acted += [each.guard for each in group.results if each.guard.rewrites and not each.verdict]
-            if step.guards[0].action.kind == "escalate" and value is not group.request.value:
-                await self._apply(_without(steps[:at], step.guards[0]))  # The edit meets the earlier guards.
+            if batch.guards[0].action.kind == "escalate" and value is not group.request.value:
+                # A reviewer's edit must pass the guards that came before the review.
+                await self._apply(_without(batches[:at], batch.guards[0]))
 
-    async def _group_for(self, step: Step) -> GuardGroup:
+    async def _group_for(self, batch: Batch) -> GuardGroup:
         context = self.context
-        request = Request(step.scope, step.stage, None, input=self._input, part=self.part, act=self.act)
-        request.tool = self._tool if step.scope == "tool" else None
+        request = Request(batch.scope, batch.stage, None, input=self._input, part=self.part, act=self.act)
+        request.tool = self._tool if batch.scope == "tool" else None
         request.referenced_files = context.referenced_files
-        guards = await self._read(step, request)
+        guards = await self._read(batch, request)
         if guards and self._with_run_files:
-            by_mention = step.scope == "tool" and any(guard.tool_files for guard in guards)
+            by_mention = batch.scope == "tool" and any(guard.tool_files for guard in guards)
             in_data = attachments_in(request.value) if by_mention else ()
             request.attachments = _once_each(
                 [*await context.run_files(by_mention), *request.attachments, *in_data]
@@ -125,31 +131,31 @@ class GuardSequence:
             request.reviews = await context.reviews()
         return GuardGroup(guards, request, context)
 
-    async def _read(self, step: Step, request: Request) -> list[Guard]:
-        """Put the data in the request as this step is to see it, and return the guards that must be asked."""
+    async def _read(self, batch: Batch, request: Request) -> list[Guard]:
+        """Put the data in the request as this batch is to see it, and return the guards to ask."""
         request.value = self.value
-        return step.guards
+        return batch.guards
 
     def _write(self, value: Any, withheld: Collection[str]) -> None:
         """Take what an action made of the last request's value, and the keys of the files to withhold."""
         self.value = value
 
 
-def _steps(guards: Iterable[Guard], places: Sequence[Place], tool: str | None) -> list[Step]:
+def _batches(guards: Iterable[Guard], places: Sequence[Place], tool: str | None) -> list[Batch]:
     """Neighbouring guards that apply at the same places go through each of those places together."""
 
     def places_of(guard: Guard) -> list[Place]:
         return [place for place in places if guard.applies(*place, tool)]
 
-    steps = []
+    batches = []
     for own_places, neighbours in itertools.groupby(guards, places_of):
         groups = list(in_groups(list(neighbours))) if own_places else []
-        steps += [Step(group, scope, stage) for scope, stage in own_places for group in groups]
-    return steps
+        batches += [Batch(group, scope, stage) for scope, stage in own_places for group in groups]
+    return batches
 
 
-def _without(steps: Sequence[Step], reviewing: Guard) -> list[Step]:
-    return [step for step in steps if reviewing not in step.guards]
+def _without(batches: Sequence[Batch], reviewing: Guard) -> list[Batch]:
+    return [batch for batch in batches if reviewing not in batch.guards]
 
 
 def _once_each(entries: Iterable[Any]) -> list[Any]:

@@ -59,7 +59,7 @@ class MemoryStore:
 
 
 class ThreadMemory:
-    """One thread's records, merged, and what is yet to be saved. The store is read only when that is needed."""
+    """One thread's records, merged, and what is yet to be saved. The store is read only when needed."""
 
     def __init__(self, thread: str | None, store: Store | None = None) -> None:
         self.thread = thread

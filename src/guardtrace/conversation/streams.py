@@ -62,10 +62,10 @@ def checked_stream(
     if holding and not (has_reader and all(guard.windows for guard in holding)):
         return _whole(call, format, source, messages)
     waits_for_prompt = any(
-        guard.buffers_output
+        guard.must_pass_first
         for _, check in call.prompt.parallel
-        for step in check.steps
-        for guard in step.guards
+        for batch in check.batches
+        for guard in batch.guards
     )
     if holding or waits_for_prompt:
         return _StreamBuffer(call, format, source(messages)).run()
@@ -101,14 +101,14 @@ async def _whole(
 
 async def _log_what_was_delivered(call: ModelCall, format: ChunkFormat, delivered: Sequence[Chunk]) -> None:
     """The reader has left, or the model has failed. Guards that hold nothing back have not had a look yet."""
-    guards = [guard for guard in call.context.guards if not guard.buffers_output]
+    guards = [guard for guard in call.context.guards if not guard.must_pass_first]
     if delivered and guards:
         with contextlib.suppress(*STOPS):
             await call.reply_check(format.merge(delivered), guards=guards).run()
 
 
 class _StreamBuffer:
-    """Holds a stream back until the prompt has passed, and then until each window has, if there are windows."""
+    """Holds a stream back until the prompt has passed, and then until each window has, if any."""
 
     def __init__(self, call: ModelCall, format: ChunkFormat, source: Chunks) -> None:
         self._call = call

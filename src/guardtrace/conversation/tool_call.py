@@ -49,7 +49,7 @@ class ToolCall:
         """Whether the result must be kept from every stream until it has been judged."""
         guards = self.result_guards()
         return any(
-            guard.buffers_output and guard.applies(*place, self.name)
+            guard.must_pass_first and guard.applies(*place, self.name)
             for guard in guards
             for place in self.result_places
         )
@@ -75,7 +75,9 @@ class ToolCall:
                 raised.append(error)
             return self._as_result(raised[0], was_rewritten=self.arguments is not given)
 
-        result = await self.context.call_once(call, journal, *identity, self.arguments)
+        # An action may rewrite differently each time. Formats 1 and 2 knew a call by its rewritten arguments.
+        known_by = self.arguments if journal and journal.earlier_format else given
+        result = await self.context.call_once(call, journal, *identity, known_by)
         if type(result) is dict and result.keys() == {_RAISED}:
             said, *kind = result[_RAISED]
             text = await self.check_error_text(said)
@@ -93,18 +95,18 @@ class ToolCall:
 
     async def check_arguments(self) -> None:
         context = self.context
-        await self.check_edited_arguments()
+        await self._check_arguments_as_reply()
         check = GuardSequence(context, [("tool", "pre")], self.arguments, tool=self.name)
         self._set_arguments(await check.run())
         if check.was_reviewed:
-            await self.check_edited_arguments()
+            await self._check_arguments_as_reply()
 
-    async def check_edited_arguments(self) -> None:
+    async def _check_arguments_as_reply(self) -> None:
         """The model's own arguments passed the guards of its reply. Anyone else's must pass those too."""
         context = self.context
         if not (context.guards_whole_agent and self.arguments and context.holds("llm", "post")):
             return
-        guards = [guard for guard in context.guards if guard.buffers_output]
+        guards = [guard for guard in context.guards if guard.must_pass_first]
         call = {"name": self.name, "arguments": self.arguments}
         check = MessageCheck(
             context, [("llm", "post")], [call], guards=guards, only_unjudged=True, format=DICTS
@@ -121,7 +123,6 @@ class ToolCall:
         self,
         message: Message,
         format: MessageFormat,
-        fields: dict[str, Any] | None = None,
         guards: Sequence[Guard] | None = None,
     ) -> Message:
         guards = self.result_guards() if guards is None else guards
@@ -130,15 +131,14 @@ class ToolCall:
             self.result_places,
             [message],
             format=format,
-            fields=fields,
             guards=guards,
             tool=self.name,
             input=self.arguments,
         )
         try:
-            return (await check.finish())[0]
+            return (await check.run_and_record())[0]
         except STOPS as stop:
-            if fields or not (self.can_defer and self._is_for_the_model(stop, check)):
+            if not (self.can_defer and self._is_stop_of_prompt_guard(stop, check)):
                 raise
             # The call keeps a result, so the thread stays valid and parallel calls keep theirs.
             self.context.progress.deferred_stop = self.context.progress.deferred_stop or stop
@@ -147,6 +147,7 @@ class ToolCall:
     async def check_error_text(self, text: str) -> str:
         """A filter has no fields to go by here, and a rule that was written for the result may fail on it."""
         guards = [guard for guard in self.result_guards() if guard.action.kind != "filter"]
+        self.can_defer = False  # The exception may end the run before any model's step.
         try:
             checked = await self.check_message(DICTS.new("tool", text), DICTS, guards=guards)
         except GuardrailError as error:
@@ -172,7 +173,7 @@ class ToolCall:
             for guard in self.context.guards
         ]
 
-    def _is_for_the_model(self, stop: GuardrailViolation | GuardrailError, check: ResultCheck) -> bool:
+    def _is_stop_of_prompt_guard(self, stop: GuardrailViolation | GuardrailError, check: ResultCheck) -> bool:
         """Whether the stop is that of a guard of the model's prompt, and this result is at fault."""
         is_tool_guards = isinstance(stop, GuardrailViolation) and stop.scope == "tool"
         return ("llm", "pre") in self.result_places and not is_tool_guards and check.is_at_fault(stop)

@@ -6,7 +6,7 @@ from typing import Any, Final
 from guardtrace._core.payload import parsed, to_text, unescaped
 from guardtrace.conversation.blocks import is_blocks
 from guardtrace.conversation.message_check import MessageCheck
-from guardtrace.conversation.sequence import Step
+from guardtrace.conversation.sequence import Batch
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.request import Request
 
@@ -18,10 +18,10 @@ class ResultCheck(MessageCheck):
 
     _is_parsed = False
 
-    async def _read(self, step: Step, request: Request) -> list[Guard]:
-        guards = await super()._read(step, request)
+    async def _read(self, batch: Batch, request: Request) -> list[Guard]:
+        guards = await super()._read(batch, request)
         content = self._format.field(self.value[0], "content")
-        self._is_parsed = step.stage == "post" and not self._fields
+        self._is_parsed = batch.stage == "post"
         if not self._is_parsed:
             return guards
         if isinstance(content, str):

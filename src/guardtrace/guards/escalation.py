@@ -23,7 +23,7 @@ _WRAPPED: Final = {"pre": "Input", "post": "Output"}
 
 @dataclass(frozen=True)
 class EscalateAction(Action):
-    """Ask a person: by LangGraph's interrupt, or else by `reviewer`. With `app_name`, it is an Action Center task.
+    """Ask a person, by LangGraph's interrupt or else by `reviewer`. `app_name` opens an Action Center task.
 
     Only an explicit approval or edit lets the data go on. A rejection with a `message` is a refusal.
 

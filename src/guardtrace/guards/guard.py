@@ -124,14 +124,14 @@ class Guard:
         return self.skip is None and self.mode not in ("shadow", "off")
 
     @property
-    def buffers_output(self) -> bool:
+    def must_pass_first(self) -> bool:
         """Whether the data must be kept from everyone until this guard has run."""
         stops = self.action.kind != "log" or self.on_degraded != "allow" or self.on_error == "raise"
         return stops and self.enforces
 
     @property
     def overlaps_model(self) -> bool:
-        """Whether its pre check runs beside the model's call. A local check is quick, and still runs first."""
+        """Whether its pre check runs beside the model's call. A local check still runs first."""
         return self.run_in_parallel and self.check.remote
 
     @property

@@ -58,4 +58,4 @@ class Request:
     """False where the caller decides on the verdicts itself, and no action runs."""
     reviews: Reviews | None = None
     referenced_files: Collection[str | None] = ()
-    """Ids of the files whose references are part of `value`. These ids do not cause a file to be sent again."""
+    """Ids of the files that `value` refers to. These ids do not cause a file to be sent again."""

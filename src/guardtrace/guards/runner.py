@@ -35,9 +35,9 @@ class GuardResult:
     """What a mask replaced in each piece."""
 
     @property
-    def stops(self) -> bool:
+    def is_enforced_violation(self) -> bool:
         """Whether a guard that does more than log has found a violation."""
-        return self.guard.buffers_output and not self.verdict
+        return self.guard.must_pass_first and not self.verdict
 
 
 def in_groups(guards: Sequence[Guard]) -> Iterator[list[Guard]]:
@@ -83,7 +83,7 @@ class GuardGroup:
                 await self._begin(in_background=sum(call.guard.enforces for call in self._calls) > 1)
             for call in self._calls:
                 value = await call.finish(self.results)
-                if not self.request.act and any(result.stops for result in self.results):
+                if not self.request.act and any(result.is_enforced_violation for result in self.results):
                     break
             return value
         finally:

@@ -23,8 +23,12 @@ from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._chunks import as_chunk
 from guardtrace.langgraph.middleware import GuardrailMiddleware
+from guardtrace.telemetry.recorder import logger
 
 _BLOCKED: Final = "a-blocked-canary"
+_NAME: Final = "guardtrace's own canary"
+
+logger.addFilter(lambda record: not (isinstance(record.args, tuple) and record.args[:1] == (_NAME,)))
 
 
 class _Model(BaseChatModel):
@@ -44,7 +48,7 @@ class _Model(BaseChatModel):
 def find_leak() -> str | None:
     """Says what got out, if anything did."""
     client = GuardrailClient(tracer_provider=NoOpTracerProvider(), meter_provider=NoOpMeterProvider())
-    guard = Guard(custom_check(lambda text: _BLOCKED in text, name="guardtrace's own canary"))
+    guard = Guard(custom_check(lambda text: _BLOCKED in text, name=_NAME))
     says_it = _Model(reply=AIMessage(_BLOCKED))
     calls_tool = _Model(reply=AIMessage("", tool_calls=[{"name": "tool", "args": {}, "id": "1"}]))
     sources: dict[str, Any] = {

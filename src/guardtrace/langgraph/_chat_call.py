@@ -29,20 +29,20 @@ _MAX_INVALID_ANSWERS: Final = 2
 
 
 class ChatCall(ModelCall):
-    """Use it in `async with`. Under middleware, each call of the model has the agent's model step as `step`."""
+    """Use it in `async with`. Under middleware, each call of the model belongs to an `agent_step`."""
 
     context: GraphContext
 
     def __init__(
-        self, context: GraphContext, tool_names: Container[str] = (), step: "ChatCall | None" = None
+        self, context: GraphContext, tool_names: Container[str] = (), agent_step: "ChatCall | None" = None
     ) -> None:
         super().__init__(context, tool_names)
-        self.step = step
+        self.agent_step = agent_step
         self.config: RunnableConfig = {}
         self.layer: object = None
         """The guarded class that began this call."""
-        self.has_reached_hook = False
-        """Whether the model's `_generate` or `_stream` has taken over, so that only checked output is heard."""
+        self.has_reached_provider = False
+        """Whether the model's `_generate` or `_stream` has been called, which checks the reply."""
         self.is_streamed = False
         """Whether the caller iterates a stream, as opposed to listening by callbacks."""
         self.is_helper = False
@@ -56,24 +56,23 @@ class ChatCall(ModelCall):
         return self.is_streamed or bool(listeners.listeners_in(config.get("callbacks")))  # type: ignore[arg-type]
 
     def make_helper(self) -> None:
-        """Other middleware is calling the agent's model for a purpose of its own, so the reply is no answer."""
+        """Other middleware is calling the agent's model for its own purpose, so the reply is no answer."""
         self.is_helper, self.reply_scopes = True, ("llm",)
 
     async def __aenter__(self) -> Self:
-        if self.step is None:
+        if self.agent_step is None:
             await self.context.__aenter__()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self.close_stream()
         await self._report_usage()
-        if self.step is None:
+        if self.agent_step is None:
             self.prompt.abandon()
             await self.context.__aexit__(kind, error, traceback)
         elif isinstance(error, STOPS):
-            self.context.progress.deferred_stop = (
-                error  # No fallback is tried, even if other code catches this.
-            )
+            # No fallback is tried, even if other code catches this.
+            self.context.progress.deferred_stop = error
             self.context.mark_as_final(error)
 
     async def close_stream(self) -> None:
@@ -83,13 +82,13 @@ class ChatCall(ModelCall):
             await stream.aclose()
 
     def entered(self) -> AbstractContextManager[None]:
-        """Around the model's own methods. Its hooks find this call there, and so does the callback handler."""
+        """Around the model's own methods. Its hooks and the callback handler find this call there."""
         return with_ambient(model_calls=(*ambient().model_calls, self))
 
     async def check_input(self, input: Any, options: dict[str, Any]) -> list[BaseMessage]:
         """The messages to send. A system prompt that is given as an option is replaced in `options`."""
         context, messages = self.context, _prompt_messages(input)
-        if self.step is None:
+        if self.agent_step is None:
             messages = with_noted_rewrites(context, messages)
             await self.check_tool_descriptions(
                 lambda: {_tool_name(each): each for each in options.get("tools") or ()}
@@ -98,20 +97,20 @@ class ChatCall(ModelCall):
             check = MessageCheck(
                 context, [("llm", "pre")], [SystemMessage(options[name])], only_unjudged=True
             )
-            options[name] = (await check.finish())[0].content
+            options[name] = (await check.run_and_record())[0].content
         return await self.check_prompt(messages, "wait" if self.is_helper else "start")
 
     async def check_reply(self, replies: Sequence[BaseMessage], started: Any = None) -> list[BaseMessage]:
         """An agent asks again for a structured answer that a mask has made invalid, and gets the same one."""
         if self.is_helper:
-            return await self.reply_check(replies).finish()
+            return await self.reply_check(replies).run_and_record()
         checked = await super().check_reply(replies, started)
         last = self.prompt.messages[-1] if self.prompt.messages else None
         if last is not None and last.type == "tool" and last.text.startswith("Error"):
             is_repeat = [call["name"] for each in checked for call in each.tool_calls] == [last.name]
             if is_repeat and any(result.located for result in self.context.results):
-                self.context.graph.invalid_answers += 1
-                if self.context.graph.invalid_answers >= _MAX_INVALID_ANSWERS:
+                self.context.graph_run.invalid_answers += 1
+                if self.context.graph_run.invalid_answers >= _MAX_INVALID_ANSWERS:
                     self.block_if_rewrite_broke_schema()
         return checked
 
@@ -126,7 +125,7 @@ class ChatCall(ModelCall):
 
     def can_refuse(self, violation: GuardrailViolation, options: Mapping[str, Any]) -> bool:
         """Whether this is a refusal by our own guards, and the caller takes a plain message for an answer."""
-        is_ours = self.step is None and any(
+        is_ours = self.agent_step is None and any(
             each.check.name == violation.verdict.guardrail for each in self.context.guards
         )
         is_forced = options.get("tool_choice") not in (None, "auto", "none", {"type": "auto"})
@@ -134,7 +133,7 @@ class ChatCall(ModelCall):
         return violation.refusal is not None and is_ours and not (is_forced or is_structured)
 
     async def _report_usage(self) -> None:
-        """A call that ends in an error has no usage, so observers are told of it by a reply without content."""
+        """A call that ends in an error reports no usage, so an empty reply reports it to observers."""
         while self.undelivered:
             reply = self.undelivered.pop()
             if "total_tokens" in (usage := getattr(reply, "usage_metadata", None) or {}):

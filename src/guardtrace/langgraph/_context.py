@@ -1,4 +1,4 @@
-"""The core's context for one guarded call in LangGraph. Every form makes its checks inside `async with` one."""
+"""The core's context for one guarded call in LangGraph. All checks run inside `async with` one."""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -39,7 +39,7 @@ class GraphContext(GuardContext):
     def __init__(self, guards: Sequence[Guard] | None, io: Awaiting, state: Any = None) -> None:
         """Without `guards`, those of the agent's middleware. `state` is what a node was handed."""
         self.task = Task()
-        self.graph = graph = GraphRun.of(self.task)
+        self.graph_run = graph = GraphRun.of(self.task)
         self.tasks = lineage(self.task)
         given = graph.guards if guards is None else guards
         super().__init__(
@@ -60,6 +60,13 @@ class GraphContext(GuardContext):
         for task in self._tool_steps() if self.is_resuming else ():
             if (caller := last_reply(task.messages())[0]) and caller.text.startswith(WITHDRAWN):
                 self.block_again(await self.journal(task), _INSIDE_A_TOOL)
+        if (
+            self.guards_whole_agent
+            and self.is_resuming
+            and (kept := self.memory.get("stops", self._step_key))
+        ):
+            self.progress.deferred_stop = stop = _violation_from(kept["violation"])
+            stop.refusal = kept["refusal"]
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -121,23 +128,23 @@ class GraphContext(GuardContext):
 
     @staticmethod
     def mark_as_final(error: Exception) -> None:
-        """Retry and fallback middleware let LangGraph's own signals through, so a stop becomes one of those too."""
+        """Retry and fallback middleware let LangGraph's own signals through, so a stop is made one."""
         error.__class__ = also(cast(Any, type(error)), GraphBubbleUp)
 
     @staticmethod
     def note_block(journal: Journal, key: str, violation: GuardrailViolation) -> None:
         """A second attempt must not run the tool, whose call has been withdrawn."""
-        journal.put(
-            "blocked",
-            key,
-            [*violation.args[:2], violation.verdict.guardrail, violation.scope, violation.stage],
-        )
+        journal.put("blocked", key, _stored_form(violation))
 
     @staticmethod
     def block_again(journal: Journal | None, key: str, tool: str | None = None) -> None:
         if journal and (blocked := journal.get("blocked", key)) is not MISSING:
-            title, detail, name, scope, stage = blocked
-            raise GuardrailViolation(title, detail, Verdict(False, guardrail=name), scope, stage, tool)
+            raise _violation_from(blocked, tool)
+
+    @property
+    def _step_key(self) -> str:
+        """The id of the last message that is no tool's result. It holds until the model has answered."""
+        return str(next((each.id for each in reversed(self.thread_messages()) if each.type != "tool"), None))
 
     @property
     def _command(self) -> Command[Any] | None:
@@ -145,9 +152,14 @@ class GraphContext(GuardContext):
 
     def _tool_steps(self) -> list[Task]:
         """The steps around this call that may be running a tool."""
-        return [task for task in self.tasks[not self.may_be_in_own_tool :] if task.checkpointer]
+        tasks = self.tasks if self.may_be_in_own_tool else self.tasks[1:]
+        return [task for task in tasks if task.checkpointer]
 
     async def _note_stop(self, error: BaseException | None) -> None:
+        if error is None and isinstance(deferred := self.progress.deferred_stop, GuardrailViolation):
+            # The run may pause, and be resumed by another process, before the model's step raises this.
+            kept = {"violation": _stored_form(deferred), "refusal": deferred.refusal}
+            self.memory.put("stops", self._step_key, kept)
         if isinstance(error, GuardrailViolation):
             for task in self._tool_steps():
                 caller, results = last_reply(task.messages())
@@ -155,10 +167,18 @@ class GraphContext(GuardContext):
                     await withdraw_call(task, self.io, caller, None)
                     self.note_block(journal, _INSIDE_A_TOOL, error)
         is_stop = isinstance(error, (*STOPS, GraphInterrupt, asyncio.CancelledError))
-        if is_stop and (journal := self.graph.journals.get(self.task.attempt)):
+        if is_stop and (journal := self.graph_run.journals.get(self.task.attempt)):
             if self.unchecked_result and not isinstance(error, GuardrailViolation):
-                journal.put(
-                    "result", *self.unchecked_result
-                )  # It waits there, unjudged, for the next attempt.
+                journal.put("result", *self.unchecked_result)  # The next attempt judges it.
             waits = isinstance(error, GraphInterrupt | GuardrailError)
             await journal.stop(self.io, is_pause=isinstance(error, GraphInterrupt), wait=waits)
+
+
+def _stored_form(violation: GuardrailViolation) -> list[Any]:
+    """Without the judge's reason, which may quote the data."""
+    return [violation.title, violation.detail, violation.verdict.guardrail, violation.scope, violation.stage]
+
+
+def _violation_from(stored: Sequence[Any], tool: str | None = None) -> GuardrailViolation:
+    title, detail, name, scope, stage = stored
+    return GuardrailViolation(title, detail, Verdict(False, guardrail=name), scope, stage, tool)

@@ -1,7 +1,7 @@
 """Reads what releases before format 3 stored with a thread. Nothing here is written any more.
 
-They kept a journal as pending writes `(CHANNEL, [kind, key, value])` beside a task's checkpoint. Format 2 also
-kept receipts and placeholders in state fields, and a decorated model noted its rewrites in its replies.
+They kept a journal as pending writes `(CHANNEL, [kind, key, value])` beside a task's checkpoint. Format 2
+also kept receipts and placeholders in state fields, and a decorated model noted its rewrites in its replies.
 """
 
 import re
@@ -59,7 +59,7 @@ async def record_of_earlier_formats(saver: Any, io: Awaiting, thread: str) -> di
 
 
 async def approvals(saver: Any, io: Awaiting, thread: str, guard: Guard) -> set[bytes]:
-    """The keys of all that reviewers let past this guard. It reads the whole thread, so it is a last resort."""
+    """The keys of all that reviewers let past this guard. It reads the whole thread, so it is slow."""
     name, keys = digest(guard.check.name, guard.check.version)[:16], set[bytes]()
     for saved in await call_saver(saver, io, "list", {"configurable": {"thread_id": thread}}):
         writes = saved.pending_writes or ()

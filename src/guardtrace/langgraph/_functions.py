@@ -20,7 +20,7 @@ from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._compat.task import is_task_config
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._tool_call import PRODUCTS, GraphToolCall
+from guardtrace.langgraph._tool_call import RUNNABLE_RESULTS, GraphToolCall
 
 _PLAIN: Final = (str, bytes, int, float, list, tuple, dict, type(None))
 
@@ -48,7 +48,7 @@ class _Guarded:
         returns = hints.pop("return", None)
         for_tools = all(guard.applies("tool", tool=self._name) for guard in guards)
         for_models = any(guard.windows or guard.run_in_parallel for guard in guards)
-        self._is_factory = _is_class(returns, PRODUCTS) or for_models or not for_tools
+        self._is_factory = _is_class(returns, RUNNABLE_RESULTS) or for_models or not for_tools
         if self._is_factory and _is_class(returns, _PLAIN):
             raise self._no_factory()
         self._not_data = {"self", "cls", *(name for name, hint in hints.items() if _is_injected(hint))}
@@ -99,7 +99,7 @@ class _Guarded:
         async with guarded.context:
             result = await guarded.run_in_graph(call, "function", self._name)
         # It may be a factory after all, though it has no annotation to say so.
-        return self.guard_product(result) if isinstance(result, PRODUCTS) else result
+        return self.guard_product(result) if isinstance(result, RUNNABLE_RESULTS) else result
 
 
 def _is_class(hint: Any, kinds: tuple[type, ...]) -> bool:
@@ -117,5 +117,5 @@ def _is_injected(hint: Any) -> bool:
 def is_machinery(value: Any) -> bool:
     """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
     items = value if isinstance(value, list | tuple) and value else [value]
-    kinds = (*PRODUCTS, Runtime, ToolRuntime, BaseStore)
+    kinds = (*RUNNABLE_RESULTS, Runtime, ToolRuntime, BaseStore)
     return all(is_task_config(each) or inspect.isroutine(each) or isinstance(each, kinds) for each in items)

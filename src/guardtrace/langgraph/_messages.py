@@ -12,13 +12,8 @@ from guardtrace.conversation.blocks import Found, Path, in_content, in_fields, i
 from guardtrace.conversation.messages import MessageFormat, RequestedCall, Role
 from guardtrace.errors import ConfigError, GuardrailViolation
 
-_ROLES: Final[dict[str, Role]] = {
-    "ai": "assistant",
-    "AIMessageChunk": "assistant",
-    "tool": "tool",
-    "system": "system",
-}
-_JUDGED: Final = ("type", "content", "name", "additional_kwargs", "tool_calls", "invalid_tool_calls")
+_ROLES: Final[dict[str, Role]] = {"tool": "tool", "system": "system"}
+_JUDGED: Final = ("type", "role", "content", "name", "additional_kwargs", "tool_calls", "invalid_tool_calls")
 _COPIES: Final = ("tool_calls", "function_call", "parsed", "logprobs")
 """Where providers keep second copies of what a message says."""
 _NOT_SAID: Final = (*_COPIES, "audio", "attachments", "message_id")
@@ -28,7 +23,9 @@ class LangChainFormat(MessageFormat):
     """Fields are read through `__dict__`, since pydantic is slow to say what an object lacks."""
 
     def role(self, message: BaseMessage) -> Role:
-        return _ROLES.get(message.type) or ("assistant" if "tool_calls" in message.__dict__ else "user")
+        fields = message.__dict__
+        is_reply = "tool_calls" in fields or fields.get("role") == "assistant"
+        return "assistant" if is_reply else _ROLES.get(message.type, "user")
 
     def field(self, message: BaseMessage, name: str) -> Any:
         return message.__dict__.get(name)

@@ -1,4 +1,4 @@
-"""LangChain answers from an LLM cache without calling a model's hooks, so a guarded model's cache is wrapped."""
+"""LangChain answers from an LLM cache without calling a model's hooks, so the cache is wrapped."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,7 @@ def _cache_property(base: Any) -> property | None:
 
 
 class _CheckedCache(BaseCache):
-    """A cached reply is judged like a new one. If it is flagged, the model is asked. Rewrites are not cached."""
+    """A cached reply is judged, and if it is flagged, the model is asked. Rewrites are not cached."""
 
     def __init__(self, cache: BaseCache, call: ChatCall | None) -> None:
         self._cache = cache
@@ -69,5 +69,5 @@ class _CheckedCache(BaseCache):
             if violation.stage == "pre":
                 raise
             return None
-        self._call.has_reached_hook = True
+        self._call.has_reached_provider = True
         return [ChatGeneration(message=reply) for reply in replies]

@@ -39,9 +39,7 @@ async def guard_model_step(
         require_named_tools(context.guards, list(tool_names))
     system = [request.system_message] if request.system_message else []
     context.format = LangChainFormat(context.task.own_instructions) if system else MESSAGES
-    step = ChatCall(
-        context, tool_names
-    )  # A call of anything but a real tool is the agent's structured answer.
+    step = ChatCall(context, tool_names)  # A call of any other name is the agent's structured answer.
     step.config = listeners.inherited_config()
     given = checked = [*system, *as_messages(request.messages)]
     refused: list[BaseMessage] = []
@@ -60,12 +58,13 @@ async def guard_model_step(
     except GuardrailViolation as violation:
         if violation.refusal is None or request.response_format:
             raise
-        refused = _stored_changes(request.state, step.prompt.messages, step.prompt.without_refused())
+        refused = _stored_changes(request.state, step.prompt.messages, step.prompt.without_flagged())
         response = ModelResponse([await say_refusal(context.io, violation)])
     finally:
         step.prompt.abandon()
         context.progress.deferred_stop = None
-    context.trust([each for each in response.result if not isinstance(each, AIMessage)], "reply")
+    if request.response_format:  # LangChain repeats the checked answer in the result of the answer's call.
+        context.trust([each for each in response.result if each.type == "tool"], "reply")
     if not (changed := _stored_changes(request.state, given, checked) + refused):
         return response
     if context.task.feeds_a_job:
@@ -77,10 +76,9 @@ async def guard_model_step(
 async def _call_model(
     step: ChatCall, request_class: Any, fields: dict[str, Any], handler: Callable[[Any], Awaitable[Any]]
 ) -> ModelResponse[Any]:
-    for guard in (
-        guard for _, guard in step.holding if guard.windows
-    ):  # A fallback that cannot stream answers whole.
-        require_streaming(innermost(fields["model"]), guard.check.name)
+    for _, guard in step.holding:
+        if guard.windows:  # Only of the agent's own model. A fallback that cannot stream answers whole.
+            require_streaming(innermost(fields["model"]), guard.check.name)
     with with_ambient(model_step=step):
         response: ModelResponse[Any] = await handler(request_class(**fields))
     if stop := step.context.progress.deferred_stop:  # Other middleware has caught it.
@@ -111,9 +109,8 @@ def _guarded_model(model: Any) -> Any:
     if not isinstance(model, BaseChatModel):
         return model if getattr(model, "begin", None) is _begin_call else GuardedRunnable(model, _begin_call)
     kind = type(model)
-    if _GUARDED_CLASS not in vars(
-        kind
-    ):  # Kept on the class, which a decorator may have made for one request.
+    # Kept on the class, which a decorator may have made for one request.
+    if _GUARDED_CLASS not in vars(kind):
         guarded = guarded_model_class(kind, _begin_call)
         setattr(kind, _GUARDED_CLASS, guarded)
         setattr(guarded, _GUARDED_CLASS, guarded)
@@ -134,12 +131,12 @@ def _begin_call(io: Awaiting, config: RunnableConfig) -> ChatCall:
 
 
 def _without_refused_arguments(context: GraphContext, messages: list[BaseMessage]) -> list[BaseMessage]:
-    """A tool's step cannot change a thread that is stored as its writes alone, so that is done here."""
-    if not context.graph.refused_calls or not (end := MESSAGES.after_last(messages, "assistant")):
+    """A tool's step cannot edit the messages of a `DeltaChannel`, so that is done here."""
+    if not context.graph_run.refused_calls or not (end := MESSAGES.after_last(messages, "assistant")):
         return messages
     return [
         *messages[: end - 1],
-        without_arguments(messages[end - 1], context.graph.refused_calls),
+        without_arguments(messages[end - 1], context.graph_run.refused_calls),
         *messages[end:],
     ]
 

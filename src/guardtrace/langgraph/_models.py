@@ -1,7 +1,7 @@
 """Guards a chat model by a subclass of its class.
 
-The prompt is checked at the public methods, before any callback sees it. The reply is checked inside `_generate`
-and `_stream`, the two hooks of every chat model, so LangChain tells its listeners only of what has passed.
+The prompt is checked at the public methods, before any callback sees it. The reply is checked inside
+`_generate` and `_stream`, the two hooks of every chat model, so listeners hear only of what has passed.
 """
 
 import contextlib
@@ -126,7 +126,7 @@ class _Layer:
     def present_call(self) -> ChatCall | None:
         """The call that a public method of this layer began, until a hook has taken it over."""
         calls = (call for call in reversed(ambient().model_calls) if call.layer is self)
-        return next((call for call in calls if not call.has_reached_hook), None)
+        return next((call for call in calls if not call.has_reached_provider), None)
 
     async def invoke(self, io: Awaiting, model: Any, input: Any, config: Any, options: dict[str, Any]) -> Any:
         async def invoke(call: ChatCall, messages: list[BaseMessage]) -> BaseMessage:
@@ -135,11 +135,11 @@ class _Layer:
                 stack.enter_context(call.entered())
                 if self._has_own_invoke and call.holds_reply:  # The class may answer without its hooks.
                     given = ensure_config(config)
-                    given["callbacks"] = listeners.muted(given.get("callbacks"), _replies_outside_hooks)
-                    stack.enter_context(listeners.without_listeners(_replies_outside_hooks))
+                    given["callbacks"] = listeners.muted(given.get("callbacks"), _replies_before_provider)
+                    stack.enter_context(listeners.without_listeners(_replies_before_provider))
                 reply: BaseMessage = await io.call(self._base, "invoke", model, messages, given, **options)
             call.context.io = io
-            if not call.has_reached_hook:
+            if not call.has_reached_provider:
                 (reply,) = await call.check_reply([reply])
             elif self._has_own_invoke:
                 (reply,) = await call.check_substitute([reply])
@@ -177,9 +177,8 @@ class _Layer:
             with _muted_if_held(call):
                 result = method(messages, **reporting, **options)
                 results[:] = [await result if io is AWAITING else result]
-            for each in results[
-                0
-            ].generations:  # As LangChain will do, but the usage of a blocked reply needs it.
+            # LangChain does this later, which is too late for the usage of a blocked reply.
+            for each in results[0].generations:
                 each.message.response_metadata = {
                     **(each.generation_info or {}),
                     **each.message.response_metadata,
@@ -187,7 +186,7 @@ class _Layer:
             call.model_output = results[0].llm_output or {}
             return [each.message for each in results[0].generations]
 
-        async with self._hook(io, messages, options) as (call, messages):
+        async with self._call_for(io, messages, options) as (call, messages):
             checked = await call.answer(ask, messages)
         if not call.was_rewritten:
             return results[0]
@@ -204,7 +203,7 @@ class _Layer:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 with with_ambient(attachments=vars(model).get(_ATTACHMENTS) or ambient().attachments):
-                    call, messages = await stack.enter_async_context(self._hook(io, messages, options))
+                    call, messages = await stack.enter_async_context(self._call_for(io, messages, options))
                     await call.context.run_files()
                 call.open_stream = checked_stream(call, CHUNKS, source, messages, has_reader=call.has_reader)
                 stack.push_async_callback(call.close_stream)
@@ -257,9 +256,8 @@ class _Layer:
                         else as_chunk(each)
                     )
 
-        if (
-            self._has_own_stream
-        ):  # The class may stream without its hooks, so its chunks are checked from outside.
+        # Such a class may stream without calling `_stream`, so its chunks are checked from outside.
+        if self._has_own_stream:
             chunks = checked_stream(call, CHUNKS, own_stream, messages)
         else:
             chunks = as_async(getattr(self._base, name)(model, messages, call.config, **options))
@@ -268,15 +266,13 @@ class _Layer:
                 yield chunk.message if self._has_own_stream else chunk
 
     @contextlib.asynccontextmanager
-    async def _hook(
+    async def _call_for(
         self, io: Awaiting, messages: Any, options: Any
     ) -> AsyncIterator[tuple[ChatCall, list[BaseMessage]]]:
         """The call that a public method began; or a new one, for a way in such as `generate`."""
         if call := self.present_call():
-            call.has_reached_hook, call.context.io = (
-                True,
-                io,
-            )  # An async call of a sync class goes on in a thread.
+            call.has_reached_provider = True
+            call.context.io = io  # An async call of a sync class goes on in a thread.
             yield call, messages
         else:
             async with self._begin(io, {}) as call:
@@ -287,8 +283,8 @@ class _Layer:
         return any(getattr(self.plain, name) is not getattr(BaseChatModel, name) for name in names)
 
 
-def _replies_outside_hooks(switch: str) -> bool:
-    return switch == "ignore_llm" and not all(call.has_reached_hook for call in ambient().model_calls)
+def _replies_before_provider(switch: str) -> bool:
+    return switch == "ignore_llm" and not all(call.has_reached_provider for call in ambient().model_calls)
 
 
 def _muted_if_held(call: ChatCall) -> contextlib.AbstractContextManager[None]:
@@ -297,7 +293,7 @@ def _muted_if_held(call: ChatCall) -> contextlib.AbstractContextManager[None]:
 
 
 def _with_attachments(model: Any) -> Any:
-    """A protocol stream calls the model when it is read, so the files that are offered now go with the model."""
+    """A protocol stream calls the model when it is read, so the files offered now go with the model."""
     carrier = view(type(model), model)
     object.__setattr__(carrier, "__dict__", {**vars(model), _ATTACHMENTS: ambient().attachments})
     return carrier if ambient().attachments else model

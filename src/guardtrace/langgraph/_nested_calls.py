@@ -1,7 +1,7 @@
 """Guards the model and tool calls of an agent that do not pass through its middleware.
 
-Those are a subagent's, a summariser's, and a call that a reviewer has edited. A callback handler sees each as it
-really starts and ends. It can stop a call but not change it, so here a guard that would rewrite is an error.
+Those are a subagent's, a summariser's, and a call that a reviewer has edited. A callback handler sees each
+as it really starts and ends. It can stop a call but not change it, so here a rewrite is an error.
 """
 
 import copy
@@ -36,8 +36,8 @@ from guardtrace.langgraph._thread_edits import replace_in_thread
 from guardtrace.langgraph._tool_call import GraphToolCall
 from guardtrace.verdict import Scope
 
-MUTED_MARK = "guardtrace_held"
-"""In the metadata of a tool call that was given muted callbacks."""
+OWN_CONFIG_MARK = "guardtrace_held"
+"""In the metadata of a tool call that runs with the config which the middleware prepared for it."""
 
 
 @functools.cache
@@ -59,7 +59,11 @@ class _HandlerVariable:
         if in_a_guard.get() or (task := Task()).loop is None or not GraphRun.of(task).guards_in_force:
             return None
         config, calls = listeners.inherited_config(), ambient().model_calls
-        if calls and calls[0].step and GraphRun.of(task).guards_in_force == calls[0].context.graph.guards:
+        if (
+            calls
+            and calls[0].agent_step
+            and GraphRun.of(task).guards_in_force == calls[0].context.graph_run.guards
+        ):
             return None  # The agent's own model, under all the guards there are.
         listeners.mute_in_place(config.get("callbacks"), _nested_models)
         return NestedCallHandler(config)
@@ -69,12 +73,14 @@ def _nested_models(switch: str) -> bool:
     """Mutes a model that runs in a guarded agent but not as its model, if the agent holds replies back."""
     if switch not in listeners.MODEL_SWITCHES or in_a_guard.get():
         return False
-    answering = [call.context.graph for call in ambient().model_calls if call.step and not call.is_helper]
+    answering = [
+        call.context.graph_run for call in ambient().model_calls if call.agent_step and not call.is_helper
+    ]
     for graph in (graph for graph in map(GraphRun.of, lineage(Task())) if graph not in answering):
         guards = (
             each for each in graph.guards if each.applies("llm", "post") or each.applies("agent", "post")
         )
-        if any(guard.now(graph.run).buffers_output for guard in guards):
+        if any(guard.now(graph.run).must_pass_first for guard in guards):
             return True
     return False
 
@@ -92,8 +98,8 @@ class NestedCallHandler(BaseCallbackHandler):
     async def _model_starts(
         self, io: Awaiting, serialized: Any, prompts: list[Any], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        in_hand = [guard for call in ambient().model_calls for guard in call.context.guards]
-        if context := self._context(io, "llm", in_hand):
+        enclosing_guards = [guard for call in ambient().model_calls for guard in call.context.guards]
+        if context := self._context(io, "llm", enclosing_guards):
             context.files = []
             messages = [
                 each
@@ -124,9 +130,8 @@ class NestedCallHandler(BaseCallbackHandler):
             async with context:
                 await (check := MessageCheck(context, [("llm", "post")], replies, input=prompt)).run()
                 check.issue_receipts()
-                if (
-                    not context.graph.guards
-                ):  # A subagent's own words. A helper's are judged where they are used.
+                # These are a subagent's own words. A helper's are judged where they are used.
+                if not context.graph_run.guards:
                     context.trust(replies, "prompt")
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
@@ -139,18 +144,18 @@ class NestedCallHandler(BaseCallbackHandler):
         arguments = {"input": text} if arguments is None else arguments
         own = ambient().tool_call
         own = own if own and (own.context.task.id, own.call_id) == (Task().id, call_id) else None
-        if own and own.is_muted and MUTED_MARK not in (kwargs.get("metadata") or {}):
+        if own and own.is_muted and OWN_CONFIG_MARK not in (kwargs.get("metadata") or {}):
             raise ConfigError(f"the tool {name!r} was started in a way that its result cannot be held back")
-        in_hand = own.context.guards if own else []
+        enclosing_guards = own.context.guards if own else []
         is_as_checked = own is not None and (own.name, own.checked_arguments) == (name, arguments)
-        # A call that a model asked for has a reply behind it and a prompt ahead of it, so LLM guards apply too.
+        # A model's call comes from a reply, and its result goes into a prompt, so LLM guards apply too.
         with_llm = call_id is not None and not is_as_checked
-        if context := self._context(io, "tool", in_hand if is_as_checked else [], name, with_llm):
+        if context := self._context(io, "tool", enclosing_guards if is_as_checked else [], name, with_llm):
             async with context:
                 await GraphToolCall(context, name, arguments, call_id).check_arguments()
         if own:
             own.name, own.arguments = name, arguments
-        if context := self._context(io, "tool", in_hand, name, with_llm and own is None):
+        if context := self._context(io, "tool", enclosing_guards, name, with_llm and own is None):
             self._tool_calls[run_id] = call = GraphToolCall(context, name, arguments, call_id)
             call.can_defer = False
 
@@ -176,11 +181,11 @@ class NestedCallHandler(BaseCallbackHandler):
         self,
         io: Awaiting,
         scope: Scope,
-        in_hand: Sequence[Guard],
+        enclosing_guards: Sequence[Guard],
         tool: str | None = None,
         with_llm: bool = False,
     ) -> GraphContext | None:
-        """With the guards in force, each at those of its stages that no guard in hand sees to. None if none is left."""
+        """With the guards in force, less the stages that an enclosing check covers. None if none is left."""
         with listeners.in_task_of(None if Task().loop else self._config):
             guards = []
             for guard in () if in_a_guard.get() else GraphRun.of(Task()).guards_in_force:
@@ -188,7 +193,7 @@ class NestedCallHandler(BaseCallbackHandler):
                     stages = [
                         stage
                         for stage in guard.stages
-                        if not any(each.stands_in_for(guard, scope, stage, tool) for each in in_hand)
+                        if not any(each.stands_in_for(guard, scope, stage, tool) for each in enclosing_guards)
                     ]
                     guards += [guard.changed(stages=tuple(stages), run_in_parallel=False)] if stages else []
             if not guards:
@@ -201,10 +206,9 @@ class NestedCallHandler(BaseCallbackHandler):
 
 async def _check_prompt(context: GraphContext, messages: list[BaseMessage], summarises: bool) -> Any:
     """Judge all that has no receipt as one text, and return that."""
-    graph = context.graph
-    if (
-        summarises and graph.summariser_stop
-    ):  # Its retry comes with the same prompt, which has left the thread.
+    graph = context.graph_run
+    # A summariser's retry comes with the same prompt, which has left the thread.
+    if summarises and graph.summariser_stop:
         raise copy.copy(graph.summariser_stop)
     enforcing = [guard for guard in context.guards if guard.enforces]
     unjudged = await MessageCheck(context, [("llm", "pre")], messages, guards=enforcing).unjudged()
@@ -217,23 +221,25 @@ async def _check_prompt(context: GraphContext, messages: list[BaseMessage], summ
         except STOPS:
             await _check_thread(context)
             raise
-        if check.act or not check.found_violation:
+        if check.has_passed:
             check.issue_receipts()
         else:
             await _check_thread(context)  # A summary's prompt only quotes the thread, so the thread decides.
     except STOPS as stop:
-        graph.summariser_stop = (
-            copy.copy(stop) if summarises else None
-        )  # The copy has no traceback to hold the run.
+        # A copy has no traceback, which would keep the run in memory.
+        graph.summariser_stop = copy.copy(stop) if summarises else None
         raise
     return check.parts("llm", "pre").parts
 
 
 async def _check_thread(context: GraphContext) -> None:
     """Stop on what is wrong in the agent's own messages, and take it out, so that the next turn passes."""
-    if not context.graph.guards:
+    if not context.graph_run.guards:
         return
-    messages, holding = context.thread_messages(), [guard for guard in context.guards if guard.buffers_output]
+    messages, holding = (
+        context.thread_messages(),
+        [guard for guard in context.guards if guard.must_pass_first],
+    )
     checked = await PromptCheck(context, ["llm"], holding).run(messages, is_new=False)
     if changed := [(old, new) for old, new in zip(messages, checked, strict=True) if new is not old]:
         await replace_in_thread(context.task, context.io, *zip(*changed, strict=True))

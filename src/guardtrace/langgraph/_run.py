@@ -20,9 +20,8 @@ class MiddlewareChannel(UntrackedValue[Any]):
 
     def __init__(self, middleware: Any) -> None:
         super().__init__(object)
-        self.middleware = weakref.ref(
-            middleware
-        )  # LangChain caches state schemas, which must not hold a client.
+        # LangChain caches state schemas, which must not keep a client open.
+        self.middleware = weakref.ref(middleware)
 
     def copy(self) -> Self:
         return self

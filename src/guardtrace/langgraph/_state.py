@@ -7,10 +7,11 @@ from typing import Any, Final
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardtrace._core.files import id_of
+from guardtrace._core.payload import parsed, to_text
 from guardtrace.conversation.message_check import MessageCheck, rewrite_fields
 from guardtrace.conversation.messages import MessageParts, message_key
 from guardtrace.conversation.prompt import PromptCheck
-from guardtrace.conversation.sequence import GuardSequence
+from guardtrace.conversation.sequence import GuardSequence, Place
 from guardtrace.errors import GuardrailViolation
 from guardtrace.langgraph._context import GraphContext
 from guardtrace.langgraph._files import FILE_FIELDS, files_in
@@ -56,21 +57,30 @@ class StateCheck:
         answers = ("structured_response",) if (scope, stage) == ("agent", "post") else ()
         self._choose_fields(self._state if every_field or not self.messages else answers)
         if not self.messages:
-            await self._check_fields(scope, stage)
+            await self._check_fields((scope, stage))
         elif scope == "tool":
             await self._check_tools(stage)
         elif stage == "pre":
             await self._check_prompt(scope)
         else:
             await self._check_output(scope, seen)
-        if not self._context.act and any(result.stops for result in self._context.results):
+        if not self._context.act and any(result.is_enforced_violation for result in self._context.results):
             self._remove_judged()
 
     async def check_other_fields(self, scope: Scope, names: Collection[str]) -> None:
         """Check these fields at pre, apart from the messages."""
         self._judged = ()
         if self._choose_fields(names):
-            await self._check_fields(scope, "pre")
+            await self._check_fields((scope, "pre"))
+
+    async def check_structured_answer(self) -> None:
+        """Judge it if it holds a text that the model's last reply does not, since that reply has passed."""
+        if not self._choose_fields(["structured_response"]):
+            return
+        end = MESSAGES.after_last(self.messages, "assistant")
+        reply = MessageParts(MESSAGES, self.messages[max(end - 1, 0) : end]).parts.values
+        if not _texts_in(self._fields["structured_response"]) <= _texts_in([*map(parsed, reply)]):
+            await self._check_fields(("llm", "post"), ("agent", "post"))
 
     async def refuse(self, violation: GuardrailViolation) -> bool:
         """End the messages with a refusal, if the output has a place for it."""
@@ -80,7 +90,7 @@ class StateCheck:
         if is_output and self._fields:
             if "structured_response" in self._fields:
                 return False
-            await self._check_fields("agent", "post")  # They go out beside the refusal, so must pass alone.
+            await self._check_fields(("agent", "post"))  # They go out beside the refusal.
         self._remove_judged()
         last = self.messages[-1]
         if is_output and isinstance(last, AIMessage) and len(self.messages) - 1 in self._judged:
@@ -126,23 +136,23 @@ class StateCheck:
     def _remove_judged(self) -> None:
         self.put(self._judged, MESSAGES.removed([self.messages[at] for at in self._judged], self.messages))
 
-    async def _check_fields(self, scope: Scope, stage: Stage) -> None:
+    async def _check_fields(self, *places: Place) -> None:
         given = dict(self._fields)
-        if (checked := await GuardSequence(self._context, [(scope, stage)], given).run()) is not given:
+        if (checked := await GuardSequence(self._context, places, given).run()) is not given:
             rewrite_fields(self._fields, checked)
 
     async def _check_prompt(self, scope: Scope) -> None:
         context, messages, prompt = self._context, self.messages, PromptCheck(self._context, [scope])
         node = (scope, *(guard.origin for guard in context.guards))
         # A node guards no model. But a model's message right after its prompt, in this run, is the reply.
-        end, last = context.graph.node_prompts.get(node, (len(messages), None))
+        end, last = context.graph_run.node_prompts.get(node, (len(messages), None))
         if end < len(messages) and messages[end - 1] is last and _is_generated(messages[end]):
             context.trust([messages[end]], "prompt", private=context.run.thread is not None)
         try:
             await prompt.run(messages, fields=self._fields)
         finally:
             self.messages, self._judged = prompt.messages, prompt.at_fault
-        context.graph.node_prompts[node] = len(messages), self.messages[-1]
+        context.graph_run.node_prompts[node] = len(messages), self.messages[-1]
 
     async def _check_output(self, scope: Scope, seen: Collection[str] | None) -> None:
         messages, end = self.messages, len(self.messages)
@@ -167,7 +177,7 @@ class StateCheck:
         check = MessageCheck(
             self._context, [(scope, "post")], judged, input=prompt, working_tools=working, fields=self._fields
         )
-        self.put(self._judged, await check.finish())
+        self.put(self._judged, await check.run_and_record())
 
     async def _check_tools(self, stage: Stage) -> None:
         context, messages = self._context, self.messages
@@ -177,9 +187,8 @@ class StateCheck:
         self._judged = results if stage == "post" else [reply] if calls else []
         try:
             for number, asked in enumerate(calls) if stage == "pre" else ():
-                await (
-                    call := GraphToolCall(context, asked.name, asked.arguments, asked.id or "")
-                ).check_arguments()
+                call = GraphToolCall(context, asked.name, asked.arguments, asked.id or "")
+                await call.check_arguments()
                 if call.arguments is not asked.arguments:
                     messages[reply] = MESSAGES.replace(
                         messages[reply], ("tool_calls", number, "args"), call.arguments
@@ -203,6 +212,17 @@ class StateCheck:
                 update={"status": "error", "response_metadata": refusal_metadata(violation)}
             )
         return checked
+
+
+def _texts_in(data: Any) -> set[str]:
+    """The strings among the values of this data, at any depth."""
+    found, rest = set(), [parsed(to_text(data))]
+    while rest:
+        if isinstance(value := rest.pop(), str):
+            found.add(value)
+        elif isinstance(value, dict | list):
+            rest += value.values() if isinstance(value, dict) else value
+    return found
 
 
 def _is_generated(message: BaseMessage) -> bool:

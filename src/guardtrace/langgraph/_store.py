@@ -1,6 +1,6 @@
 """Keeps a thread's records in its checkpointer, as the writes of one empty checkpoint in a namespace of ours.
 
-So they are stored once and not with every checkpoint, need no field in the state, and go when the thread does.
+So they are stored once and not with every checkpoint, need no state field, and are deleted with the thread.
 """
 
 import asyncio
@@ -67,7 +67,7 @@ def real_saver(saver: Any) -> Any:
 
 
 async def put_writes(saver: Any, io: Awaiting, checkpoint: RunnableConfig, writes: Any, task_id: str) -> None:
-    """A sync call on the checkpointer's own event loop cannot wait for it, so there the write follows later."""
+    """A sync call on the checkpointer's own event loop cannot wait for it, so there the write is deferred."""
 
     async def write_later() -> None:
         try:

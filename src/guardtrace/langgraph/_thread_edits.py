@@ -32,7 +32,7 @@ async def replace_in_thread(
         }
         if changed:
             update = messages_update(task, history, changed)
-            if not isinstance(task.channels["messages"], DeltaChannel):  # That is stored as its writes alone.
+            if not isinstance(task.channels["messages"], DeltaChannel):  # It cannot be edited in place.
                 task.channels["messages"].update([update])
             await _leave_for_next_run(task, io, update)
 

@@ -18,6 +18,7 @@ from langgraph.types import Command
 from guardtrace._core.driver import BLOCKING
 from guardtrace._core.payload import fields_of
 from guardtrace.conversation.message_check import rewrite_fields
+from guardtrace.conversation.model_call import ModelCall
 from guardtrace.conversation.sequence import GuardSequence
 from guardtrace.conversation.tool_call import ToolCall
 from guardtrace.errors import GuardrailViolation
@@ -27,13 +28,13 @@ from guardtrace.langgraph._files import FILE_FIELDS
 from guardtrace.langgraph._messages import MESSAGES, as_messages, history_of, refusal_metadata
 from guardtrace.langgraph._thread_edits import replace_in_thread, withdraw_call
 
-PRODUCTS: Final = (Runnable, StateGraph)
-"""What a factory returns. It is guarded in its turn, and is no data to judge."""
+RUNNABLE_RESULTS: Final = (Runnable, StateGraph)
+"""A function may return one of these. It is no data, so it is passed on unjudged."""
 _editing_caller: Final = threading.Lock()
 
 
 class GraphToolCall(ToolCall):
-    """`call_id` is None where no model asked for the call. Listeners in `callbacks` get the checked result."""
+    """`call_id` is None where no model asked for the call. Listeners get the checked result."""
 
     context: GraphContext
     default_error = ToolException
@@ -49,7 +50,7 @@ class GraphToolCall(ToolCall):
         super().__init__(context, name, arguments, **options)
         self.call_id = call_id
         self.is_muted = False
-        """Whether the tool was given muted callbacks, so that listeners must be told of the call from here."""
+        """Whether the tool was given muted callbacks, so listeners must be told of the call here."""
         self.callbacks: Callbacks = None
         self.checked_arguments: dict[str, Any] | None = None
         """A copy, by which the callback handler can tell that other code has changed them."""
@@ -74,10 +75,8 @@ class GraphToolCall(ToolCall):
                     if self.call_id is None or not self.refusal_for(violation):
                         raise
                     result = await self._refuse(violation)
-                if journal and journal.has_stopped:
-                    await self.context.memory.save(
-                        self.context.io
-                    )  # The call that stopped is waiting for this.
+                if journal and journal.has_stopped:  # The call that stopped is waiting for this.
+                    await self.context.memory.save(self.context.io)
         except BaseException as error:
             if isinstance(error, GuardrailViolation):
                 if caller := self._caller():
@@ -92,7 +91,7 @@ class GraphToolCall(ToolCall):
         return result
 
     async def check_result(self, result: Any) -> Any:
-        if isinstance(result, PRODUCTS):
+        if isinstance(result, RUNNABLE_RESULTS):
             self.context.unchecked_result = None
             return result
         if (
@@ -114,7 +113,7 @@ class GraphToolCall(ToolCall):
         stored = {getattr(each, "id", None): each for each in history_of(state)}
         given = as_messages(history_of(update))
         checked = [
-            each if each.id and stored.get(each.id) == each else await self.check_message(each, MESSAGES)
+            each if each.id and stored.get(each.id) == each else await self._check_written(each)
             for each in given
         ]
         changes = {} if all(map(operator.is_, checked, given)) else {"messages": checked}
@@ -139,6 +138,14 @@ class GraphToolCall(ToolCall):
                 changes |= fields
         return dataclasses.replace(command, update=update | changes) if changes else command
 
+    async def _check_written(self, message: BaseMessage) -> BaseMessage:
+        """A tool that writes an AI message speaks for the agent, so that meets the guards of a reply too."""
+        checked: BaseMessage = await self.check_message(message, MESSAGES)
+        if isinstance(checked, AIMessage) and self.context.guards_whole_agent:
+            reply = ModelCall(self.context, self.context.task.tool_names)
+            (checked,) = await reply.check_substitute([checked])
+        return checked
+
     async def _refuse(self, violation: GuardrailViolation) -> ToolMessage:
         """The error result by which the model learns that it was refused."""
         context, metadata = self.context, refusal_metadata(violation)
@@ -152,11 +159,11 @@ class GraphToolCall(ToolCall):
         if context.unchecked_result:
             await self.keep(refusal)
         elif violation.tool == self.name or violation.scope == "llm":
-            context.graph.refused_calls.add(self.call_id)
+            context.graph_run.refused_calls.add(self.call_id)
             # Parallel calls change the same message. Async ones cannot be interrupted while they do.
             with _editing_caller if context.io is BLOCKING else contextlib.nullcontext():
                 if caller := self._caller():
-                    emptied = without_arguments(caller, context.graph.refused_calls)
+                    emptied = without_arguments(caller, context.graph_run.refused_calls)
                     await replace_in_thread(context.task, context.io, [caller], [emptied])
         return refusal
 

@@ -12,7 +12,7 @@ from guardtrace.guards.actions import copied
 from guardtrace.langgraph._ambient import with_ambient
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._nested_calls import MUTED_MARK, NestedCallHandler
+from guardtrace.langgraph._nested_calls import OWN_CONFIG_MARK, NestedCallHandler
 from guardtrace.langgraph._tool_call import GraphToolCall
 
 
@@ -36,7 +36,7 @@ async def guard_tool_step(
         # The tool node runs the tool with this very config object, which is this call's own.
         original = config.copy()
         config.update(inner_config)
-        config["metadata"] = {**config.get("metadata", {}), MUTED_MARK: True}
+        config["metadata"] = {**config.get("metadata", {}), OWN_CONFIG_MARK: True}
         config["callbacks"] = _with_handler(config)
         try:
             with with_ambient(tool_call=call), listeners.inheriting(config.copy()):
@@ -48,7 +48,7 @@ async def guard_tool_step(
 
 
 def _config_for(call: GraphToolCall, config: RunnableConfig) -> RunnableConfig:
-    """The tool may still write to the custom stream. No output inside it that a guard must see first streams."""
+    """Mutes whatever a guard must see first. The tool may still write to the custom stream."""
     if call.holds_result or call.context.holds("llm", "post"):
         return {
             **config,

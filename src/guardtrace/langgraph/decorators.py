@@ -23,7 +23,7 @@ from guardtrace.langgraph._graph.attach import guard_builder, guard_graph
 from guardtrace.langgraph._graph.guarded_graph import GuardedGraph
 from guardtrace.langgraph._models import guarded_model_class, require_streaming
 from guardtrace.langgraph._runnables import GuardedRunnable, inside_wrappers, stands_for_a_model, with_retry
-from guardtrace.langgraph._tool_call import PRODUCTS
+from guardtrace.langgraph._tool_call import RUNNABLE_RESULTS
 from guardtrace.langgraph._tools import guarded_tool_class
 from guardtrace.langgraph._version_check import require_working_version
 from guardtrace.telemetry.facts import Mode
@@ -86,7 +86,7 @@ class Decorator:
         if stands_for_a_model(target):
             self._require("llm", target)
             return GuardedRunnable(target, functools.partial(decorated_call, self._guards))
-        if callable(target) and not isinstance(target, (*PRODUCTS, type)):
+        if callable(target) and not isinstance(target, (*RUNNABLE_RESULTS, type)):
             plain, guards = self._stacked(target)
             return _marked(guard_function(plain, guards, Decorator(*guards)), plain, guards)
         raise ConfigError(

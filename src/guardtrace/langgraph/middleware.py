@@ -1,6 +1,5 @@
 """Guards as middleware for `create_agent`."""
 
-import functools
 import itertools
 import typing
 from collections.abc import Awaitable, Callable, Sequence
@@ -29,6 +28,10 @@ from guardtrace.langgraph._tool_step import guard_tool_step
 from guardtrace.langgraph._version_check import require_working_version
 
 Handler = Callable[[Any], Awaitable[Any]]
+_HOOKS: Final = (
+    *("before_agent", "wrap_model_call", "wrap_tool_call", "after_agent"),
+    *("abefore_agent", "awrap_model_call", "awrap_tool_call", "aafter_agent"),
+)
 _instances: Final = itertools.count(1)
 
 
@@ -59,12 +62,13 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         require_working_version()
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass's own step runs after the guards' step, and not in place of it."""
         super().__init_subclass__(**options)
-        for hook in ("before_agent", "after_agent"):
-            if hook in vars(cls) or f"a{hook}" in vars(cls):
-                setattr(cls, hook, _after_ours(hook, vars(cls).get(hook)))
-                setattr(cls, f"a{hook}", _after_ours(f"a{hook}", vars(cls).get(f"a{hook}")))
+        for hook in _HOOKS:
+            if getattr(cls, hook) is not getattr(GuardrailMiddleware, hook):
+                raise ConfigError(
+                    f"{cls.__name__}.{hook} would replace a step of the guards; "
+                    "move it to a middleware of its own, and list that after the guards"
+                )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -73,9 +77,8 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
     @property
     def name(self) -> str:
         """The same whatever the guards are, so that a deploy does not lose a thread that waits in a step."""
-        position = [each for each in listed_beside(self) if isinstance(each, GuardrailMiddleware)].index(
-            self
-        ) + 1
+        listed = [each for each in listed_beside(self) if isinstance(each, GuardrailMiddleware)]
+        position = listed.index(self) + 1
         return middleware_name(self._name or (str(position) if position > 1 else None))
 
     def before_agent(self, state: Any, runtime: Any) -> Any:
@@ -103,16 +106,16 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
         return await self._hook(AWAITING, _leave, state)
 
     async def _hook(
-        self, io: Awaiting, step: Callable[..., Awaitable[Any]], given: Any, *handler: Handler
+        self, io: Awaiting, hook: Callable[..., Awaitable[Any]], given: Any, *handler: Handler
     ) -> Any:
         context = GraphContext(None, io)
-        if self not in context.graph.middleware:
+        if self not in context.graph_run.middleware:
             raise ConfigError("GuardrailMiddleware works only in the graph that create_agent made with it")
-        if self is not context.graph.middleware[0]:
+        if self is not context.graph_run.middleware[0]:
             return await handler[0](given) if handler else None
         context.guards_whole_agent = True
         async with context:
-            return await step(context, given, *handler)
+            return await hook(context, given, *handler)
 
     def _state_schema(self) -> Any:
         fields: dict[str, Any] = dict.fromkeys(
@@ -148,18 +151,19 @@ async def _enter(context: GraphContext, state: Any) -> dict[str, Any] | None:
 
 
 async def _leave(context: GraphContext, state: Any) -> dict[str, Any] | None:
-    """The last step. It judges what other middleware has added to the answer, or changed in it."""
+    """The last step. It judges what other middleware has added to the answer, which may have streamed."""
+    stop = context.progress.deferred_stop
+    if stop and getattr(stop, "refusal", None) is None:
+        raise stop  # Other middleware has ended the run before the model's step could raise this.
     check = StateCheck(context, state)
     positions, answer = await unjudged_answer(context, check.messages, context.task.tool_names)
-    if not positions:
-        return None
     try:
-        checked = await answer.finish()
+        check.put(positions, await answer.run_and_record() if positions else [])
     except GuardrailViolation as violation:
         if violation.refusal is None or state.get("structured_response") is not None:
             raise
-        checked = [_refusal_in_place_of(each, violation) for each in answer.given]
-    check.put(positions, checked)
+        check.put(positions, [_refusal_in_place_of(each, violation) for each in answer.given])
+    await check.check_structured_answer()
     if (update := check.update()) and context.task.feeds_a_job:
         raise ConfigError("a job's output cannot be changed after other middleware; put the guards first")
     return update or None
@@ -174,7 +178,7 @@ def _refusal_in_place_of(message: BaseMessage, violation: GuardrailViolation) ->
 
 
 def _without_unanswered_calls(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """An outage while a tool's result was judged leaves its call without one, which a provider would refuse."""
+    """An outage while a result was judged leaves its call without one, which a provider would refuse."""
     end = len(messages)
     while end and messages[end - 1].type == "human":
         end -= 1
@@ -182,21 +186,6 @@ def _without_unanswered_calls(messages: list[BaseMessage]) -> list[BaseMessage]:
     if caller is None or end == len(messages) or len(caller.tool_calls) <= results:
         return messages
     return [withdrawn(caller, messages) if each is caller else each for each in messages]
-
-
-def _after_ours(hook: str, own: Callable[..., Any] | None) -> Callable[..., Any]:
-    ours = getattr(GuardrailMiddleware, hook)
-
-    def step(self: GuardrailMiddleware, state: Any, runtime: Any) -> Any:
-        update = ours(self, state, runtime) or {}
-        return {**((own and own(self, state, runtime)) or {}), **update} or None
-
-    async def async_step(self: GuardrailMiddleware, state: Any, runtime: Any) -> Any:
-        update = await ours(self, state, runtime) or {}
-        return {**((own and await own(self, state, runtime)) or {}), **update} or None
-
-    made = step if hook in ("before_agent", "after_agent") else async_step
-    return functools.wraps(own)(made) if own else made
 
 
 def _is_file_field(hint: Any) -> bool:

@@ -68,9 +68,9 @@ class _GuardNode(StepNode):
         checks_input = check.messages and context.tasks and self.stage == "pre" and self.scope != "tool"
         try:
             await check.run(self.scope, self.stage)
-            if checks_input and self not in context.graph.nodes_past_input:
+            if checks_input and self not in context.graph_run.nodes_past_input:
                 await check.check_other_fields(self.scope, await input_of(context.task, context.io))
-                context.graph.nodes_past_input.add(self)
+                context.graph_run.nodes_past_input.add(self)
         except GuardrailViolation as violation:
             # LangGraph follows a plain edge whatever the node says, and that would lead on to the model.
             if (self.stage == "pre" and self.on_pass is None) or not await check.refuse(violation):

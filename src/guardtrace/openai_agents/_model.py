@@ -128,9 +128,8 @@ class _Step:
         async with run.context() as context:
             call = ModelCall(context, tool_names=EVERY_TOOL)
             if call.holding and self._request["tracing"] is ModelTracing.ENABLED:
-                self._request["tracing"] = (
-                    ModelTracing.ENABLED_WITHOUT_DATA
-                )  # It would record the unjudged reply.
+                # The trace would record the unjudged reply.
+                self._request["tracing"] = ModelTracing.ENABLED_WITHOUT_DATA
             try:
                 yield call
             finally:

@@ -88,7 +88,7 @@ def muted(callbacks: Callbacks, muting: Muting = everything) -> Callbacks:
 
 
 def mute_in_place(callbacks: Callbacks, muting: Muting) -> None:
-    """For a call that has its callbacks already. The handlers are changed for good, so `muting` must be narrow."""
+    """For a call that has its callbacks already. The change lasts, so `muting` must be narrow."""
     for handler in listeners_in(callbacks):
         handler.__class__ = _muted_class(_class_of(handler), muting)
 

@@ -1,14 +1,23 @@
 """What providers keep private about their streams."""
 
 import contextlib
+import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from typing import Any, Final, TypeVar
 
+from langchain_core.language_models import BaseChatModel
+
 from guardtrace.conversation.iterators import as_async
+from guardtrace.langgraph._compat import unsupported
 
 T = TypeVar("T")
 NO_NATIVE_EVENTS: Final = {"_stream_chat_model_events": None, "_astream_chat_model_events": None}
 """Members for a guarded model's class. Without them a provider makes protocol events past `_stream`."""
+
+_METHODS: Final = [each for each in vars(BaseChatModel).values() if inspect.isfunction(each)]
+for _name in NO_NATIVE_EVENTS:  # `BaseChatModel` does not define them. Its methods look them up by name.
+    if not any(_name in method.__code__.co_consts for method in _METHODS):
+        raise unsupported(f"`{_name}` has changed")
 
 
 async def provider_stream(source: Iterable[T] | AsyncIterator[T]) -> AsyncGenerator[T, None]:

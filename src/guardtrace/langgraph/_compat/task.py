@@ -145,7 +145,7 @@ class Task:
 
     @property
     def own_instructions(self) -> list[str]:
-        """The texts of the `system_prompt` that `create_agent` was given. If that is not found, it is judged."""
+        """The texts of `create_agent`'s `system_prompt`. If they are not found, they are judged."""
         step = getattr(self._node("model"), "func", None)
         is_langchains = inspect.isfunction(step) and step.__module__.startswith("langchain.agents")
         cells = [cell.cell_contents for cell in getattr(step, "__closure__", None) or () if is_langchains]

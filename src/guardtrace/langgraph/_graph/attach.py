@@ -81,7 +81,7 @@ def _attach(
     name = STEP_NAMES[stage]
     if name in guarded.nodes:
         raise ConfigError(f"a guarded graph cannot have a node of its own named {name!r}")
-    holds = stage == "post" and any(guard.buffers_output for guard in applying)
+    holds = stage == "post" and any(guard.must_pass_first for guard in applying)
     step = Step(guards, stage, fields, original, make_presenter(original) if holds else None, name)
     scratch: Builder = StateGraph(original.builder.state_schema)
     scratch.add_node(name, step, defer=stage == "post")

@@ -59,7 +59,9 @@ async def check_command(
                     name: value for name, value in given.items() if name not in ("messages", *FILE_FIELDS)
                 }
                 messages, before = as_messages(history_of(given)), dict(fields)
-                checked = await MessageCheck(context, [("agent", "pre")], messages, fields=fields).finish()
+                checked = await MessageCheck(
+                    context, [("agent", "pre")], messages, fields=fields
+                ).run_and_record()
                 if checked != messages or fields != before:
                     update = {**given, **fields, **({"messages": checked} if messages else {})}
     return dataclasses.replace(command, resume=resume, update=update)

@@ -139,7 +139,7 @@ class GuardedGraph(Graph):
         guards = [guard for guard in self.step.guards if guard.applies("agent", "post")]
         run = GraphRun.of(Task(ensure_config(config))).run
         return any(
-            (guard.now(run) if run.thread else guard.changed(sample=1).now(run)).buffers_output
+            (guard.now(run) if run.thread else guard.changed(sample=1).now(run)).must_pass_first
             for guard in guards
         )
 

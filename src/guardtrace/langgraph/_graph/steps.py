@@ -83,7 +83,7 @@ class Step(StepNode):
         if self.stage == "post":
             task.write(SEEN_REPLIES, None)
         elif not passed:
-            context.graph.was_input_refused = True
+            context.graph_run.was_input_refused = True
             if task.feeds_a_job:
                 task.show(check.applied_to({"messages": []}))
         return check.update() or None
