@@ -229,7 +229,7 @@ def _is_our_text(text: str, role: Role) -> bool:
 
 
 def _is_shown(path: Path) -> bool:
-    return path[0] == "content" and path[2:] in ((), ("text",))
+    return path[:1] == ("content",) and path[2:] in ((), ("text",))
 
 
 def _of_the_same_kind(old: Any, new: Any) -> Any:
