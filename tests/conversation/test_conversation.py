@@ -173,3 +173,11 @@ def test_a_reviewers_edit_is_masked_again_when_the_original_comes_back_as_histor
     assert conversation.check_prompt_sync([user(BAD)]) == [user("Ask [Email_1]")]
     checked = conversation.check_prompt_sync([user(BAD), assistant("Yes."), user("Thanks.")])
     assert checked[0] == user("Ask [Email_1]")
+
+
+@pytest.mark.parametrize("field", ["content", "thinking_blocks"])
+def test_signed_reasoning_is_dropped_only_if_a_mask_has_changed_it(field):
+    blocks = [
+        {"type": "thinking", "thinking": each, "signature": "c2ln"} for each in ("Hm.", "ann@example.com")
+    ]
+    assert Conversation(MASK).check_reply_sync({**assistant("Hi."), field: blocks})[field] == blocks[:1]

@@ -147,6 +147,19 @@ def in_result(content: Any, path: Path) -> Found:
         yield path, unescaped(content) if isinstance(content, str) else content
 
 
+def without_changed_reasoning(old: Any, new: Any) -> Any:
+    """Rewritten blocks without the signed reasoning that has changed, which its provider would reject."""
+    if not (isinstance(old, list) and isinstance(new, list) and any(map(_is_signed_reasoning, old))):
+        return new
+    return [now for was, now in zip(old, new, strict=True) if now == was or not _is_signed_reasoning(was)]
+
+
+def _is_signed_reasoning(block: Any) -> bool:
+    if not isinstance(block, dict) or not str(block.get("type")).startswith(("thinking", "reasoning")):
+        return False
+    return any("signature" in each for each in (block, *block.values()) if isinstance(each, dict))
+
+
 def _is_result_block(value: dict[str, Any]) -> bool:
     return is_blocks([value]) or _is_media(value) or is_blocks(value.get("content"))
 

@@ -17,6 +17,7 @@ from guardtrace.conversation.blocks import (
     in_result,
     is_blocks,
     with_value,
+    without_changed_reasoning,
 )
 from guardtrace.conversation.messages import Message, MessageFormat, RequestedCall, Role
 
@@ -81,6 +82,10 @@ class DictFormat(MessageFormat):
         is_arguments = path[0] in ("arguments", "tool_calls")
         changed = with_value(message, path, to_text(value) if is_arguments else value)
         return changed if self.role(message) == "tool" else _without_copies(changed)
+
+    def after_rewriting(self, old: Message, new: Message) -> Message:
+        lists = [name for name in ("content", "thinking_blocks") if name in old and name in new]
+        return new | {name: without_changed_reasoning(old[name], new[name]) for name in lists}
 
     def emptied(self, message: Message, text: str, kept_calls: Container[str | None]) -> Message:
         kept = {key: message[key] for key in _IDENTITY if key in message}

@@ -62,10 +62,8 @@ class HistorySearch:
         context, receipts, unapproved = self._context, self._context.receipts(self._guard), []
         approved = await context.earlier_approvals(self._guard)
         for at in self._positions:
-            message_id, keys = (
-                context.format.field(self._messages[at], "id"),
-                context.format.keys(self._messages[at]),
-            )
+            message = self._messages[at]
+            message_id, keys = context.format.field(message, "id"), context.format.keys(message)
             for key in (key for key in keys if key in approved):
                 receipts.put(key, message_id, CLEARED, private=True)
             if any(receipts.get(key, message_id) is None for key in keys):
@@ -78,7 +76,7 @@ class HistorySearch:
             self._passed.append(check)
             return positions if all(result.verdict for result in check.results) else []
         if len(positions) == 1:
-            self._refuse(positions[0], private=self._guard.rewrites)  # A reviewer or the user's code decided.
+            self._remove(positions[0], private=self._guard.rewrites)  # A reviewer or the user's code decided.
             return []
         if self._is_spent():
             await self._give_up(positions)
@@ -105,13 +103,13 @@ class HistorySearch:
                 middle = (clean + flagged) // 2
                 passes = await self._passes(await self._ask(positions[:middle]))
                 clean, flagged = (middle, flagged) if passes else (clean, middle)
-            self._refuse(positions[flagged - 1], private=True)
+            self._remove(positions[flagged - 1], private=True)
             positions = positions[: flagged - 1] + positions[flagged:]
             if await self._passes(check := await self._ask(positions)):
                 return check.issue_receipts(private=True)
         return await self._give_up(positions)
 
-    def _refuse(self, at: int, private: bool) -> None:
+    def _remove(self, at: int, private: bool) -> None:
         format, message = self._context.format, self._messages[at]
         key = message_key(format.keys(message))
         self._context.receipts(self._guard).put(key, format.field(message, "id"), REMOVE, private=private)

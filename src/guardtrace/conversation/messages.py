@@ -68,6 +68,10 @@ class MessageFormat(ABC):
         """The message with this value at the path, and without any second copy of the old value."""
 
     @abstractmethod
+    def after_rewriting(self, old: Message, new: Message) -> Message:
+        """The rewritten message without what the rewrite has made invalid."""
+
+    @abstractmethod
     def emptied(self, message: Message, text: str, kept_calls: Container[str | None]) -> Message:
         """The message with the same role and id, saying only this. Kept tool calls lose their arguments."""
 
@@ -85,10 +89,6 @@ class MessageFormat(ABC):
     def resent_texts(self, message: Message) -> list[str]:
         """Plain texts that an application may send back in place of this message."""
         return []
-
-    def after_rewriting(self, old: Message, new: Message) -> Message:
-        """The rewritten message without what the rewrite has made invalid."""
-        return new
 
     def keys(self, message: Message) -> list[bytes]:
         """A key for each piece and file, as `MessageParts.keys` gives them. Quick for plain text."""

@@ -12,6 +12,7 @@ from langgraph.types import Command
 from guardtrace._core.driver import Awaiting
 from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.journal import MISSING, Journal
+from guardtrace.conversation.messages import REMOVED
 from guardtrace.default_client import default_client
 from guardtrace.errors import STOPS, GuardrailError, GuardrailViolation, also
 from guardtrace.guards.guard import Guard
@@ -60,13 +61,8 @@ class GraphContext(GuardContext):
         for task in self._tool_steps() if self.is_resuming else ():
             if (caller := last_reply(task.messages())[0]) and caller.text.startswith(WITHDRAWN):
                 self.block_again(await self.journal(task), _INSIDE_A_TOOL)
-        if (
-            self.guards_whole_agent
-            and self.is_resuming
-            and (kept := self.memory.get("stops", self._step_key))
-        ):
-            self.progress.deferred_stop = stop = _violation_from(kept["violation"])
-            stop.refusal = kept["refusal"]
+        if self.guards_whole_agent and self.is_resuming:
+            self._restore_deferred_stop()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -142,11 +138,6 @@ class GraphContext(GuardContext):
             raise _violation_from(blocked, tool)
 
     @property
-    def _step_key(self) -> str:
-        """The id of the last message that is no tool's result. It holds until the model has answered."""
-        return str(next((each.id for each in reversed(self.thread_messages()) if each.type != "tool"), None))
-
-    @property
     def _command(self) -> Command[Any] | None:
         return next((task.input for task in self.tasks if isinstance(task.input, Command)), None)
 
@@ -155,11 +146,27 @@ class GraphContext(GuardContext):
         tasks = self.tasks if self.may_be_in_own_tool else self.tasks[1:]
         return [task for task in tasks if task.checkpointer]
 
+    def _last_exchange(self) -> list[BaseMessage]:
+        """The last message that is no tool's result, and the results after it."""
+        messages = self.thread_messages()
+        return messages[max((at for at, each in enumerate(messages) if each.type != "tool"), default=0) :]
+
+    def _store_deferred_stop(self) -> None:
+        """The run may pause before the model's step has raised it, and go on in another process."""
+        stop = self.progress.deferred_stop
+        if isinstance(stop, GuardrailViolation) and (exchange := self._last_exchange()):
+            self.memory.put("stops", str(exchange[0].id), [_stored_form(stop), stop.refusal])
+
+    def _restore_deferred_stop(self) -> None:
+        exchange = self._last_exchange()
+        is_still_removed = any(each.text == REMOVED for each in exchange)  # A fork may have replaced it.
+        if is_still_removed and (stored := self.memory.get("stops", str(exchange[0].id))):
+            self.progress.deferred_stop = stop = _violation_from(stored[0])
+            stop.refusal = stored[1]
+
     async def _note_stop(self, error: BaseException | None) -> None:
-        if error is None and isinstance(deferred := self.progress.deferred_stop, GuardrailViolation):
-            # The run may pause, and be resumed by another process, before the model's step raises this.
-            kept = {"violation": _stored_form(deferred), "refusal": deferred.refusal}
-            self.memory.put("stops", self._step_key, kept)
+        if error is None:
+            self._store_deferred_stop()
         if isinstance(error, GuardrailViolation):
             for task in self._tool_steps():
                 caller, results = last_reply(task.messages())

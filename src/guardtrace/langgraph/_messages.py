@@ -8,7 +8,15 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, conver
 
 from guardtrace._core.files import Inline, entries_of
 from guardtrace._core.payload import parsed, to_text
-from guardtrace.conversation.blocks import Found, Path, in_content, in_fields, in_result, with_value
+from guardtrace.conversation.blocks import (
+    Found,
+    Path,
+    in_content,
+    in_fields,
+    in_result,
+    with_value,
+    without_changed_reasoning,
+)
 from guardtrace.conversation.messages import MessageFormat, RequestedCall, Role
 from guardtrace.errors import ConfigError, GuardrailViolation
 
@@ -84,12 +92,8 @@ class LangChainFormat(MessageFormat):
         return message.model_copy(update=update)
 
     def after_rewriting(self, old: BaseMessage, new: BaseMessage) -> BaseMessage:
-        """A provider rejects reasoning that no longer matches its signature, so that is dropped."""
-        if isinstance(old.content, str) or isinstance(new.content, str):
-            return new
-        pairs = zip(old.content, new.content, strict=True)
-        kept = [now for was, now in pairs if now == was or not _is_signed_reasoning(was)]
-        return new if len(kept) == len(new.content) else new.model_copy(update={"content": kept})
+        content = without_changed_reasoning(old.content, new.content)
+        return new if content is new.content else new.model_copy(update={"content": content})
 
     def emptied(self, message: BaseMessage, text: str, kept_calls: Container[str | None]) -> BaseMessage:
         if isinstance(message, AIMessage):
@@ -144,13 +148,6 @@ def as_messages(messages: Sequence[Any]) -> list[BaseMessage]:
     except (ValueError, NotImplementedError, KeyError, TypeError):
         pass  # LangChain's error quotes the message.
     raise ConfigError("cannot read one of the `messages` as a chat message")
-
-
-def _is_signed_reasoning(block: Any) -> bool:
-    is_reasoning = isinstance(block, dict) and str(block.get("type")).startswith(("thinking", "reasoning"))
-    return is_reasoning and any(
-        "signature" in each for each in (block, *block.values()) if isinstance(each, dict)
-    )
 
 
 def _with_arguments(block: Any, call_id: str | None, arguments: Any) -> Any:

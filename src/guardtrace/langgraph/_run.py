@@ -56,6 +56,7 @@ class GraphRun:
         self.input: Mapping[str, Any] | None = None
         self.files_by_field: dict[str, tuple[list[Any], list[Any]]] = {}
         """A state field's items when it was last searched, and the attachments among them."""
+        self.keys_by_text: dict[str, str] = {}
         self.node_prompts: dict[object, tuple[int, Any]] = {}
         """For each pre node, by its first guard: how many messages it last checked, and the last of them."""
         self.nodes_past_input: set[object] = set()

@@ -30,10 +30,16 @@ VERDICTS_FIELD: Final = "guardrail_verdicts"
 _NOT_DATA: Final = ("messages", VERDICTS_FIELD, *FILE_FIELDS)
 
 
-def reply_keys(messages: Sequence[BaseMessage]) -> dict[int, str]:
-    """A short name for what each AI message says, by its position."""
-    replies = ((at, each) for at, each in enumerate(messages) if "tool_calls" in each.__dict__)
-    return {at: message_key(MESSAGES.keys(reply)).hex() for at, reply in replies}
+def reply_keys(context: GraphContext, messages: Sequence[BaseMessage]) -> dict[int, str]:
+    """A short name for what each AI message says, by its position. A run hashes each plain text once."""
+    known, found = context.graph_run.keys_by_text, {}
+    for at, message in enumerate(messages):
+        if "tool_calls" in message.__dict__:
+            text = MESSAGES.plain_text(message)
+            found[at] = (text and known.get(text)) or message_key(MESSAGES.keys(message)).hex()
+            if text:
+                known[text] = found[at]
+    return found
 
 
 class StateCheck:
@@ -162,11 +168,8 @@ class StateCheck:
         else:
             # All that the agent said this turn, and what the turn ends on, such as a tool's direct answer.
             turn = min(MESSAGES.after_last(messages, "user"), end - 1)
-            earlier = (
-                []
-                if seen is None
-                else [at for at, key in reply_keys(messages[:turn]).items() if key not in seen]
-            )
+            keys = {} if seen is None else reply_keys(self._context, messages[:turn])
+            earlier = [at for at, key in keys.items() if key not in (seen or ())]
             self._judged = earlier + [
                 at for at in range(turn, end) if at >= after_reply or messages[at].type == "ai"
             ]

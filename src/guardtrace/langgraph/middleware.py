@@ -165,7 +165,10 @@ async def _leave(context: GraphContext, state: Any) -> dict[str, Any] | None:
         check.put(positions, [_refusal_in_place_of(each, violation) for each in answer.given])
     await check.check_structured_answer()
     if (update := check.update()) and context.task.feeds_a_job:
-        raise ConfigError("a job's output cannot be changed after other middleware; put the guards first")
+        raise ConfigError(
+            "`uipath run` has already taken the job's output from a step of other middleware, so a guard "
+            "cannot change it; use BlockAction, or have that middleware write it in `wrap_model_call`"
+        )
     return update or None
 
 

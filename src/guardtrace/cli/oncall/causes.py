@@ -65,8 +65,9 @@ class Cause(Enum):
         "Fix the code that builds the attachments: each needs the UUID that Orchestrator gave it.",
     )
     INLINE_FILE = (
-        "Images or files were inline in a message, and the service takes references only.",
-        "Upload them as job attachments, or limit the guardrail to prompts if they need no check.",
+        "Images or files were inline in a message, and the check could not read them.",
+        "By default they were withheld from the model. Upload them as job attachments, "
+        "or limit the guardrail to prompts if they need no check.",
     )
     EVALUATION_MISSING = (
         "Files were refused or malformed, but the span of their evaluation is missing.",

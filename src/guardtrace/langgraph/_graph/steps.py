@@ -1,6 +1,6 @@
 """The steps that a guarded graph gains, and the hidden fields in which they keep track of a thread."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -48,10 +48,10 @@ class EntryWriter(StepNode):
 
     async def step(self, io: Awaiting, state: Any) -> Any:
         async with GraphContext((), io) as context:
-            stored = context.task.read(["messages", SEEN_REPLIES])
             # What an unfinished run has left in the thread is still to be checked.
-            seen = _keys_of_replies(history_of(stored)) if stored.get(SEEN_REPLIES) is None else _seen(stored)
-            given = _keys_of_replies(history_of(fields_of(state) or {}))
+            if (seen := _seen_replies(context)) is None:
+                seen = _keys_of_replies(context, history_of(context.task.read(["messages"])))
+            given = _keys_of_replies(context, history_of(fields_of(state) or {}))
             context.task.write(SEEN_REPLIES, list(dict.fromkeys([*seen, *given])))
         return state
 
@@ -73,7 +73,7 @@ class Step(StepNode):
         held = task.settings.get(HELD_RUN_KEY)
         held = held if isinstance(held, HeldRun) and held.guards is self.guards else HeldRun(self.guards)
         check = held.check = StateCheck(context, task.read(self.fields))
-        seen = set(_seen(task.read(["messages", SEEN_REPLIES]))) if self.stage == "post" else None
+        seen = set(_seen_replies(context) or ()) if self.stage == "post" else None
         try:
             async with context:
                 passed = await self._check(check, seen)
@@ -117,12 +117,13 @@ def _has_sends(task: Task) -> bool:
     return any(isinstance(each, Send) for values in topics.values() for each in values)
 
 
-def _keys_of_replies(history: Sequence[Any]) -> list[str]:
-    return list(reply_keys(as_messages(history)).values())
+def _keys_of_replies(context: GraphContext, history: Sequence[Any]) -> list[str]:
+    return list(reply_keys(context, as_messages(history)).values())
 
 
-def _seen(state: Mapping[str, Any]) -> list[str]:
-    checked, history = state.get(SEEN_REPLIES) or [], history_of(state)
+def _seen_replies(context: GraphContext) -> list[str] | None:
+    state = context.task.read(["messages", SEEN_REPLIES])
+    checked, history = state.get(SEEN_REPLIES), history_of(state)
     if not checked or isinstance(checked[0], str):
         return checked
     count, last = checked  # Format 1: how many messages, and the id of the last one.
@@ -130,4 +131,4 @@ def _seen(state: Mapping[str, Any]) -> list[str]:
         count = next(
             (at for at in range(len(history), 0, -1) if getattr(history[at - 1], "id", None) == last), 0
         )
-    return _keys_of_replies(history[:count])
+    return _keys_of_replies(context, history[:count])
