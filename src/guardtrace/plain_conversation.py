@@ -105,7 +105,7 @@ class Conversation:
         try:
             yield context
         finally:
-            await context.memory.save(io)
+            await context.thread_memory.save(io)
 
     def _model_call(self, context: SessionContext) -> ModelCall:
         call = ModelCall(context, tool_names=EVERY_TOOL)
@@ -120,7 +120,7 @@ class Conversation:
         if is_new_turn:
             self._session.start_turn()
         async with self._context(io) as context:
-            checked = await PromptCheck(context, ("agent", "llm")).run(given, is_new=is_new_turn)
+            checked = await PromptCheck(context, ("agent", "llm")).run(given, is_new_turn=is_new_turn)
         self._session.messages = list(checked)
         return checked
 

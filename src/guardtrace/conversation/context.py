@@ -56,8 +56,8 @@ class GuardContext:
         self.io = io
         self.environment = environment
         self.format = format
-        self.run = run
-        self.memory = memory
+        self.run_memory = run
+        self.thread_memory = memory
         self.progress = progress or AgentProgress()
         self.results: list[GuardResult] = []
         """Of what was new in this call, and not of history."""
@@ -83,7 +83,7 @@ class GuardContext:
 
     def receipts(self, guard: Guard, kind: Kind = "prompt") -> Receipts:
         if (guard.origin, kind) not in self._receipts:
-            self._receipts[guard.origin, kind] = Receipts(guard, kind, self.environment, self.memory)
+            self._receipts[guard.origin, kind] = Receipts(guard, kind, self.environment, self.thread_memory)
         return self._receipts[guard.origin, kind]
 
     def trust(self, messages: Sequence[Message], kind: Kind, *, private: bool = False) -> None:
@@ -100,7 +100,7 @@ class GuardContext:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""
         if part == "history":
             return Placeholders()  # History gets its real numbers later, when the receipts are applied.
-        placeholders = (await self.memory.placeholders(self.io)).view()
+        placeholders = (await self.thread_memory.placeholders(self.io)).view()
         self.reserve(placeholders, self.thread_messages() if self.messages is None else self.messages)
         return placeholders
 

@@ -50,7 +50,7 @@ class History:
         self._keys = self._keys_outside_cleared_batches() if self._guards else {}
         if not self._keys:
             return
-        await context.memory.load(context.io)
+        await context.thread_memory.load(context.io)
         unjudged = {at for guard in self._guards for at in self._receipts_of(guard)[1]}
         self.unjudged_system = sorted(
             at for at in unjudged if context.format.role(self._messages[at]) == "system"
@@ -126,7 +126,7 @@ class History:
         doubtful = [pairs[number] for number in receipts.not_cleared([key for _, key in pairs])]
         found, unjudged = {}, []
         for at in dict.fromkeys(
-            at for at, key in doubtful if (guard.origin, "prompt", key) not in context.run.offered
+            at for at, key in doubtful if (guard.origin, "prompt", key) not in context.run_memory.offered
         ):
             message_id, keys = context.format.field(self._messages[at], "id"), self._keys[at]
             found[at] = own = [receipts.get(key, message_id) for key in keys]
@@ -145,7 +145,9 @@ class History:
             at: each for at, each in self._receipts_of(guard)[0].items() if at not in self.unjudged_system
         }
         masks = [each for at in sorted(found) for each in found[at] if isinstance(each, Masked)]
-        placeholders = (await context.memory.placeholders(context.io)).view() if masks else Placeholders()
+        placeholders = (
+            (await context.thread_memory.placeholders(context.io)).view() if masks else Placeholders()
+        )
         if masks and not masks[0].was_first:
             context.reserve(placeholders, self._messages)  # They may stand for values that were trimmed away.
         # Taken in the conversation's order, a value that is sent again gets the same placeholder.

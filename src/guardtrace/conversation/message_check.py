@@ -106,7 +106,7 @@ class MessageCheck(GuardSequence):
     async def has_new_files(self, guard: Guard) -> bool:
         """Whether the run has files that this guard has not been offered."""
         files = await self.context.run_files() if self._with_run_files else ()
-        return any((guard.origin, file_key(entry)) not in self.context.run.offered for entry in files)
+        return any((guard.origin, file_key(entry)) not in self.context.run_memory.offered for entry in files)
 
     def issue_receipts(self, private: bool = False) -> None:
         private = private or self.was_reviewed
@@ -118,11 +118,11 @@ class MessageCheck(GuardSequence):
             results = {result.guard: result for result in self.results if result.request is request}
             for guard in guards:
                 if request.scope != "tool":
-                    self.context.run.offered.update(
+                    self.context.run_memory.offered.update(
                         (guard.origin, file_key(each)) for each in request.attachments
                     )
                 if guard not in results:
-                    self.context.run.offered.update((guard.origin, kind, key) for _, key in keys)
+                    self.context.run_memory.offered.update((guard.origin, kind, key) for _, key in keys)
                     continue
                 receipts = dict.fromkeys(keys, CLEARED) | dict(
                     self._receipts_for_originals(results[guard], before, now)
@@ -164,12 +164,12 @@ class MessageCheck(GuardSequence):
     async def _unjudged_by(self, guard: Guard, batch: Batch) -> set[int]:
         context, kind = self.context, kind_at(batch.scope, batch.stage)
         keys = self.parts(batch.scope, batch.stage).keys()
-        keys = [(at, key) for at, key in keys if (guard.origin, kind, key) not in context.run.offered]
+        keys = [(at, key) for at, key in keys if (guard.origin, kind, key) not in context.run_memory.offered]
         if not keys or not guard.enforces:
             return {at for at, _ in keys}
         receipts = context.receipts(guard, kind)
         if doubtful := [keys[number] for number in receipts.not_cleared([key for _, key in keys])]:
-            await context.memory.load(context.io)
+            await context.thread_memory.load(context.io)
         return {at for at, key in doubtful if receipts.get(key, self._id_of(at)) is not CLEARED}
 
     def _issue(

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import operator
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from typing import Any
 
@@ -42,7 +43,7 @@ class ModelCall:
         self.prompt = PromptCheck(context, ("agent", "llm") if context.guards_whole_agent else ("llm",))
 
     @property
-    def holding(self) -> list[tuple[Scope, Guard]]:
+    def holding_guards(self) -> list[tuple[Scope, Guard]]:
         """The guards that a reply must wait for, each with the first of its scopes."""
         found = []
         for guard in self.context.guards:
@@ -54,14 +55,16 @@ class ModelCall:
 
     @property
     def holds_reply(self) -> bool:
-        return bool(self.prompt.parallel or self.holding)
+        return bool(self.prompt.parallel or self.holding_guards)
 
     async def check_prompt(self, messages: Sequence[Message], parallel: Parallel = "start") -> list[Message]:
         """An agent's messages were judged as they entered, so there this asks only about the rest."""
         progress = self.context.progress
         if self.context.guards_whole_agent and (stop := progress.deferred_stop):
             raise stop
-        return await self.prompt.run(messages, is_new=not self.context.guards_whole_agent, parallel=parallel)
+        return await self.prompt.run(
+            messages, is_new_turn=not self.context.guards_whole_agent, parallel=parallel
+        )
 
     async def check_tool_descriptions(self, descriptions: Callable[[], Mapping[str, Any]]) -> None:
         """A model reads each tool's description, so checks for injection judge each of them once."""
@@ -124,9 +127,7 @@ class ModelCall:
                     raise
                 messages = [*messages, context.format.new("user", _feedback(stop, context.guards))]
         context.unchecked_result = None
-        self.was_rewritten = len(made) != len(checked) or any(
-            a is not b for a, b in zip(made, checked, strict=True)
-        )
+        self.was_rewritten = len(made) != len(checked) or any(map(operator.is_not, made, checked))
         return checked
 
     def reply_check(self, replies: Sequence[Message], **options: Any) -> MessageCheck:

@@ -41,7 +41,7 @@ class PromptCheck:
         ]
         self.at_fault: list[int] = []
         """After a violation: the positions of the messages that were flagged together."""
-        self._is_new = True
+        self._is_new_turn = True
         self._started_in_parallel: set[frozenset[bytes]] = set()
 
     @property
@@ -58,7 +58,7 @@ class PromptCheck:
         self,
         messages: Sequence[Message],
         *,
-        is_new: bool = True,
+        is_new_turn: bool = True,
         parallel: Parallel = "wait",
         fields: dict[str, Any] | None = None,
     ) -> list[Message]:
@@ -67,15 +67,15 @@ class PromptCheck:
         A new turn is always judged. Otherwise it was judged as it entered, and this is the check before a
         model's call: it asks only about what other code has written since, which has no receipt.
         """
-        context, self._is_new = self.context, is_new
+        context, self._is_new_turn = self.context, is_new_turn
         context.messages = self.messages = list(messages)
         start = await self._turn_start()
         self.turn = list(range(start, len(messages)))
-        history = History(context, self._guards, self._scopes, self.messages, start, is_new_turn=is_new)
+        history = History(context, self._guards, self._scopes, self.messages, start, is_new_turn=is_new_turn)
         await history.read()
         beside = [] if parallel == "wait" else [guard for guard in self._guards if guard.overlaps_model]
         before = [guard for guard in self._all_guards if guard not in beside]
-        checks = await self._checks(before, history.unjudged_system, not is_new, fields)
+        checks = await self._checks(before, history.unjudged_system, not is_new_turn, fields)
         try:
             for _, check in checks if history.needs_request or len(checks) > 1 else ():
                 await check.start()
@@ -122,7 +122,7 @@ class PromptCheck:
 
     async def _start_parallel(self, guards: Sequence[Guard], system: list[int]) -> None:
         """Run again for the same call, this starts a check only for what has changed."""
-        only_unjudged = not self._is_new and self.context.progress.has_called_model
+        only_unjudged = not self._is_new_turn and self.context.progress.has_called_model
         for positions, check in await self._checks(guards, system, only_unjudged, None):
             keys = frozenset(key for at in positions for key in self.context.format.keys(self.messages[at]))
             if keys not in self._started_in_parallel:
@@ -147,7 +147,7 @@ class PromptCheck:
             )
 
         # A reviewer must be shown the same turn after a restart, when the system prompt has lost its receipt.
-        if system and (context.may_pause or not self._is_new):
+        if system and (context.may_pause or not self._is_new_turn):
             part = "history" if context.may_pause else "turn"
             checks.append((system, check_of(system, self._later_places, part=part, with_run_files=False)))
             system = []
@@ -163,7 +163,7 @@ class PromptCheck:
     @property
     def _later_places(self) -> list[Place]:
         """For what the user did not write. Once the turn has entered, agent scope does not cover it."""
-        return self._places if self._is_new else [("llm", "pre")]
+        return self._places if self._is_new_turn else [("llm", "pre")]
 
     def _result_check(
         self, at: int, guards: Sequence[Guard], only_unjudged: bool, with_run_files: bool
@@ -191,15 +191,20 @@ class PromptCheck:
         """Messages that an earlier run left without a reply are history: a refused turn's, or an outage's."""
         context, format, messages = self.context, self.context.format, self.messages
         start = format.turn_start(messages)
-        if not self._is_new and start == 0 and len(messages) > 1 and format.role(messages[0]) == "system":
+        if (
+            not self._is_new_turn
+            and start == 0
+            and len(messages) > 1
+            and format.role(messages[0]) == "system"
+        ):
             start = 1
         enforcing = [guard for guard in self._guards if guard.enforces]
         if start >= len(messages) - 1 or format.role(messages[-1]) != "user" or not enforcing:
             return start
-        await context.memory.load(context.io)
+        await context.thread_memory.load(context.io)
         for at in range(len(messages) - 2, start - 1, -1):
             key = unanswered_key(format, messages[at])
-            is_result = self._is_new and format.role(messages[at]) == "tool"
+            is_result = self._is_new_turn and format.role(messages[at]) == "tool"
             if is_result or any(context.receipts(guard).get(key, None) for guard in enforcing):
                 return at + 1
         return start

@@ -29,15 +29,15 @@ class Session:
         require_thread(thread, store)
         self.guards = guards
         self.reviewer = reviewer
-        self.memory = ThreadMemory(None if thread is None else str(thread), store)
+        self.thread_memory = ThreadMemory(None if thread is None else str(thread), store)
         self.messages: Sequence[Message] = ()
         """The latest prompt."""
         self.start_turn()
 
     def start_turn(self) -> None:
-        self.run = RunMemory(self.memory.thread)
+        self.run_memory = RunMemory(self.thread_memory.thread)
         self.progress = AgentProgress()
-        self.memory.is_loaded = False  # Another process may have had a turn since.
+        self.thread_memory.is_loaded = False  # Another process may have had a turn since.
 
     def for_subagent(self) -> "Session":
         """For an agent that a tool runs. It does not talk to the user, so it has no agent scope."""
@@ -60,7 +60,13 @@ class SessionContext(GuardContext):
         self, session: Session, io: Awaiting, environment: Environment, format: MessageFormat = DICTS
     ) -> None:
         super().__init__(
-            session.guards, io, environment, format, session.run, session.memory, session.progress
+            session.guards,
+            io,
+            environment,
+            format,
+            session.run_memory,
+            session.thread_memory,
+            session.progress,
         )
         self._session = session
 

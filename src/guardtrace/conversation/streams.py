@@ -58,7 +58,7 @@ def checked_stream(
     has_reader: bool = True,
 ) -> Chunks:
     """`source` streams the model's reply to a prompt. It is called again if a refusal has retries."""
-    holding = [guard for _, guard in call.holding]
+    holding = [guard for _, guard in call.holding_guards]
     if holding and not (has_reader and all(guard.windows for guard in holding)):
         return _whole(call, format, source, messages)
     waits_for_prompt = any(
@@ -114,7 +114,7 @@ class _StreamBuffer:
         self._call = call
         self._format = format
         self._source = source
-        self._guards = call.holding
+        self._guards = call.holding_guards
         self._schedule = Schedule(max((guard.holdback for _, guard in self._guards), default=0))
         self._written: list[Chunk] = []
         self._waiting: deque[tuple[Chunk, int]] = deque()

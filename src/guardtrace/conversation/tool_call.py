@@ -120,10 +120,7 @@ class ToolCall:
         return (await self.check_message(DICTS.new("tool", result), DICTS))["content"]
 
     async def check_message(
-        self,
-        message: Message,
-        format: MessageFormat,
-        guards: Sequence[Guard] | None = None,
+        self, message: Message, format: MessageFormat, guards: Sequence[Guard] | None = None
     ) -> Message:
         guards = self.result_guards() if guards is None else guards
         check = ResultCheck(
@@ -159,7 +156,7 @@ class ToolCall:
 
     def refusal_for(self, error: BaseException) -> GuardrailViolation | None:
         """The violation, if it is a refusal that the model may be told of as this call's result."""
-        if not self.context.run.may_refuse_call(error):
+        if not self.context.run_memory.may_refuse_call(error):
             return None
         self.context.trust([self.context.format.new("user", error.refusal or "")], "result", private=True)
         return error

@@ -36,12 +36,12 @@ class Question:
         self, guard: Guard, request: Request, host: Host, data: Data, text: str | None, attachments: Any
     ) -> None:
         check = guard.check
-        self._guard, self._run, self._isolated = guard, host.run, host.isolated
+        self._guard, self._run, self._isolated = guard, host.run_memory, host.isolated
         environment = guard.environment(host.environment)
-        self._answered = answered = host.run.answered((environment, check.identity, check.name))
+        self._answered = answered = host.run_memory.answered((environment, check.identity, check.name))
         self._text = text = text if check.remote else None
         decision = None if text is None else answered.texts.get(text)
-        known = {**answered.files, **host.run.approved_files.get(guard.key, {})}
+        known = {**answered.files, **host.run_memory.approved_files.get(guard.key, {})}
         if known and text and decision is None and (again := mentioned(list(known), text)):
             again = [key for key in again if key not in request.referenced_files]
             known = {key: status for key, status in known.items() if key not in again}
@@ -71,7 +71,7 @@ class Question:
             timeout=guard.timeout,
             mode="enforce" if callable(guard.mode) else guard.mode,
             part=request.part,
-            run=host.run.facts,
+            run=host.run_memory.facts,
         )
 
     @property

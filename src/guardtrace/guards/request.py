@@ -29,7 +29,7 @@ class Host(Protocol):
     io: Awaiting
     environment: Environment
     """For guards that have no client of their own."""
-    run: RunMemory
+    run_memory: RunMemory
     can_rewrite: bool
     """False where data can be stopped but not changed or reviewed."""
 

@@ -158,7 +158,7 @@ class _GuardCall:
             if self._fires(verdict, error):
                 value = result.after = await self._act(result)
                 if guard.action.kind == "escalate":
-                    Question.approve(guard, self._host.run, verdict, question)
+                    Question.approve(guard, self._host.run_memory, verdict, question)
             if unread and guard.on_degraded == "withhold":
                 self._require_rewriting("withhold a file that it could not read from")
         if error is not None:

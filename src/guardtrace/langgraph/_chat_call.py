@@ -91,7 +91,7 @@ class ChatCall(ModelCall):
         if self.agent_step is None:
             messages = with_noted_rewrites(context, messages)
             await self.check_tool_descriptions(
-                lambda: {_tool_name(each): each for each in options.get("tools") or ()}
+                lambda: {name_of(each): each for each in options.get("tools") or ()}
             )
         for name in (name for name in _INSTRUCTIONS if isinstance(options.get(name), str | list)):
             check = MessageCheck(
@@ -137,15 +137,11 @@ class ChatCall(ModelCall):
         while self.undelivered:
             reply = self.undelivered.pop()
             if "total_tokens" in (usage := getattr(reply, "usage_metadata", None) or {}):
-                named = {
-                    key: value
-                    for key, value in {**self.model_output, **reply.response_metadata}.items()
-                    if key.startswith("model")
-                }
+                metadata = {**self.model_output, **reply.response_metadata}
+                named = {key: value for key, value in metadata.items() if key.startswith("model")}
+                empty = AIMessage("", usage_metadata=usage, response_metadata=named)
                 config = listeners.muted_config({**listeners.inherited_config(), **self.config})
-                await say(
-                    self.context.io, AIMessage("", usage_metadata=usage, response_metadata=named), config
-                )
+                await say(self.context.io, empty, config)
 
 
 Begin = Callable[[Awaiting, RunnableConfig], ChatCall]
@@ -197,6 +193,7 @@ def _prompt_messages(input: Any) -> list[BaseMessage]:
     return as_messages([input] if isinstance(input, str) else input)
 
 
-def _tool_name(tool: Any) -> str:
-    """Of a tool in a provider's form."""
-    return str(tool.get("function", tool).get("name", id(tool)) if isinstance(tool, dict) else id(tool))
+def name_of(tool: Any) -> str:
+    """Of a tool as LangChain or a provider describes it."""
+    name = tool.get("function", tool).get("name") if isinstance(tool, dict) else getattr(tool, "name", None)
+    return str(name or id(tool))

@@ -42,11 +42,7 @@ class LangChainChunks(ChunkFormat):
 
     def waits_for_last_check(self, chunk: ChatGenerationChunk) -> bool:
         message, extras = chunk.message, chunk.message.additional_kwargs
-        if (
-            getattr(message, "tool_call_chunks", ())
-            or extras.get("tool_calls")
-            or extras.get("function_call")
-        ):
+        if getattr(message, "tool_call_chunks", ()) or any(map(extras.get, ("tool_calls", "function_call"))):
             return True
         return isinstance(message.content, list) and bool(MessageParts(MESSAGES, [message]).files)
 

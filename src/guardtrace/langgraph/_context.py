@@ -44,7 +44,13 @@ class GraphContext(GuardContext):
         self.tasks = lineage(self.task)
         given = graph.guards if guards is None else guards
         super().__init__(
-            given, io, default_client().environment, MESSAGES, graph.run, graph.memory, graph.progress
+            given,
+            io,
+            default_client().environment,
+            MESSAGES,
+            graph.run_memory,
+            graph.thread_memory,
+            graph.progress,
         )
         self.files: list[Any] | None = None
         """Attachments to judge in place of the run's."""
@@ -54,10 +60,10 @@ class GraphContext(GuardContext):
         self._found_files: dict[bool, list[Any]] = {}
 
     async def __aenter__(self) -> Self:
-        if self.memory.is_stored:
+        if self.thread_memory.is_stored:
             remember_input(self.tasks[-1] if self.tasks else self.task)
             if self.is_resuming or any(guard.action.kind == "mask" for guard in self.guards):
-                await self.memory.load(self.io)
+                await self.thread_memory.load(self.io)
         for task in self._tool_steps() if self.is_resuming else ():
             if (caller := last_reply(task.messages())[0]) and caller.text.startswith(WITHDRAWN):
                 self.block_again(await self.journal(task), _INSIDE_A_TOOL)
@@ -68,11 +74,11 @@ class GraphContext(GuardContext):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, STOPS) and self.bypasses_retries:
             self.mark_as_final(error)
-        if not self.memory.is_stored:
+        if not self.thread_memory.is_stored:
             return
         try:
             await self._note_stop(error)
-            await self.memory.save(self.io)
+            await self.thread_memory.save(self.io)
         except Exception as failure:
             if error is None or isinstance(error, GraphInterrupt):
                 raise failure from None  # A traceback would print the pause, which may hold the data.
@@ -94,7 +100,7 @@ class GraphContext(GuardContext):
         if task.checkpointer is None or would_deadlock(task.checkpointer, self.io):
             return None
         graph = GraphRun.of(task)
-        journal = graph.journals.setdefault(task.attempt, InterruptJournal(graph.memory, str(task.id)))
+        journal = graph.journals.setdefault(task.attempt, InterruptJournal(graph.thread_memory, str(task.id)))
         if not journal.is_loaded and self.is_resuming:
             await journal.load(task, self.io, self._command and self._command.resume)
         return journal
@@ -155,12 +161,12 @@ class GraphContext(GuardContext):
         """The run may pause before the model's step has raised it, and go on in another process."""
         stop = self.progress.deferred_stop
         if isinstance(stop, GuardrailViolation) and (exchange := self._last_exchange()):
-            self.memory.put("stops", str(exchange[0].id), [_stored_form(stop), stop.refusal])
+            self.thread_memory.put("stops", str(exchange[0].id), [_stored_form(stop), stop.refusal])
 
     def _restore_deferred_stop(self) -> None:
         exchange = self._last_exchange()
         is_still_removed = any(each.text == REMOVED for each in exchange)  # A fork may have replaced it.
-        if is_still_removed and (stored := self.memory.get("stops", str(exchange[0].id))):
+        if is_still_removed and (stored := self.thread_memory.get("stops", str(exchange[0].id))):
             self.progress.deferred_stop = stop = _violation_from(stored[0])
             stop.refusal = stored[1]
 

@@ -65,30 +65,25 @@ async def input_of(task: Task, io: Awaiting) -> Mapping[str, Any]:
     elif graph.input is None and task.checkpointer and not would_deadlock(task.checkpointer, io):
         where = {"configurable": {**task.checkpoint["configurable"], "checkpoint_id": None}}
         saved = await call_saver(task.checkpointer, io, "list", where, filter={"source": "input"}, limit=1)
-        await graph.memory.load(io)
-        if graph.memory.get("input", "at", "") > (saved[0].checkpoint["id"] if saved else ""):
-            files = {_STORED_FILES: graph.memory.get("input", "files")}
-            graph.input = dict.fromkeys(graph.memory.get("input", "fields")) | files
+        await graph.thread_memory.load(io)
+        if graph.thread_memory.get("input", "at", "") > (saved[0].checkpoint["id"] if saved else ""):
+            files = {_STORED_FILES: graph.thread_memory.get("input", "files")}
+            graph.input = dict.fromkeys(graph.thread_memory.get("input", "fields")) | files
         else:
-            graph.input = (
-                fields_of(saved[0].checkpoint["channel_values"].get(START)) if saved else None
-            ) or {}
+            stored = saved[0].checkpoint["channel_values"].get(START) if saved else None
+            graph.input = fields_of(stored) or {}
     return graph.input or {}
 
 
 def remember_input(task: Task) -> None:
     """With `durability="exit"` LangGraph stores no input, so its field names and files go in our store."""
     graph = GraphRun.of(task)
-    if (
-        graph.input is None
-        and graph.memory.is_stored
-        and task.stores_at_exit
-        and not isinstance(task.input, Command | None)
-    ):
+    would_be_lost = graph.thread_memory.is_stored and task.stores_at_exit
+    if would_be_lost and graph.input is None and not isinstance(task.input, Command | None):
         graph.input = given = fields_of(task.input) or {}
-        graph.memory.put("input", "at", empty_checkpoint()["id"])
-        graph.memory.put("input", "fields", list(given))
-        graph.memory.put("input", "files", [plain_entry(entry) for entry in files_in(given, task)])
+        graph.thread_memory.put("input", "at", empty_checkpoint()["id"])
+        graph.thread_memory.put("input", "fields", list(given))
+        graph.thread_memory.put("input", "files", [plain_entry(entry) for entry in files_in(given, task)])
 
 
 def _in_field(task: Task, name: str, value: Any) -> list[Any]:

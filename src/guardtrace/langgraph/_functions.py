@@ -61,9 +61,7 @@ class _Guarded:
         async def acall(*args: Any, **kwargs: Any) -> Any:
             return await self._call(AWAITING, args, kwargs)
 
-        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-            type(function).__call__
-        )
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.wrapper: Callable[..., Any] = acall if is_async else call
 
     def _no_factory(self) -> ConfigError:

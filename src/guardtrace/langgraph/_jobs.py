@@ -21,11 +21,8 @@ async def previous_update(task: Task, io: Awaiting) -> dict[str, Any]:
         if wait:
             await io.offload(time.sleep, wait)
         current = await call_saver(saver, io, "get_tuple", task.checkpoint)
-        before = (
-            current
-            and current.parent_config
-            and await call_saver(saver, io, "get_tuple", current.parent_config)
-        )
+        parent = current and current.parent_config
+        before = parent and await call_saver(saver, io, "get_tuple", parent)
         by_task: dict[str, dict[str, Any]] = {}
         for task_id, channel, value in (before and before.pending_writes) or ():
             by_task.setdefault(task_id, {})[channel] = value

@@ -114,11 +114,8 @@ class LangChainFormat(MessageFormat):
 
     def resent_texts(self, message: BaseMessage) -> list[str]:
         """A chat application sends a reply of several blocks back as its text alone."""
-        return (
-            [str(message.text)]
-            if isinstance(message, AIMessage) and isinstance(message.content, list)
-            else []
-        )
+        has_blocks = isinstance(message, AIMessage) and isinstance(message.content, list)
+        return [str(message.text)] if has_blocks else []
 
 
 MESSAGES: Final = LangChainFormat()

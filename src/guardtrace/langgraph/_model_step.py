@@ -17,7 +17,7 @@ from guardtrace._core.driver import Awaiting
 from guardtrace.conversation.model_call import require_named_tools
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.langgraph._ambient import ambient, with_ambient
-from guardtrace.langgraph._chat_call import ChatCall, say_refusal
+from guardtrace.langgraph._chat_call import ChatCall, name_of, say_refusal
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._compat.views import view
 from guardtrace.langgraph._context import GraphContext
@@ -34,7 +34,7 @@ _SUBAGENT_TOOL: Final = "task"
 async def guard_model_step(
     context: GraphContext, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
 ) -> Any:
-    tools = {_name_of(tool): tool for tool in request.tools if _is_run_by_the_agent(tool)}
+    tools = {name_of(tool): tool for tool in request.tools if _is_run_by_the_agent(tool)}
     if _SUBAGENT_TOOL not in (tool_names := {*tools, *context.task.tool_names}):
         require_named_tools(context.guards, list(tool_names))
     system = [request.system_message] if request.system_message else []
@@ -76,7 +76,7 @@ async def guard_model_step(
 async def _call_model(
     step: ChatCall, request_class: Any, fields: dict[str, Any], handler: Callable[[Any], Awaitable[Any]]
 ) -> ModelResponse[Any]:
-    for _, guard in step.holding:
+    for _, guard in step.holding_guards:
         if guard.windows:  # Only of the agent's own model. A fallback that cannot stream answers whole.
             require_streaming(innermost(fields["model"]), guard.check.name)
     with with_ambient(model_step=step):
@@ -155,7 +155,3 @@ def _is_run_by_the_agent(tool: Any) -> bool:
     return isinstance(tool, BaseTool) or any(
         key in tool for key in ("function", "parameters", "input_schema")
     )
-
-
-def _name_of(tool: Any) -> str:
-    return str(tool.name if isinstance(tool, BaseTool) else tool.get("function", tool).get("name"))

@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, Final
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, BaseMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 
@@ -169,20 +169,14 @@ class _Layer:
 
         async def ask(messages: list[BaseMessage]) -> list[BaseMessage]:
             method = getattr(view(self._base, model), "_agenerate" if io is AWAITING else "_generate")
-            reporting = (
-                {"run_manager": run_manager}
-                if not call.holds_reply and _takes_manager(method.__func__)
-                else {}
-            )
+            may_report = not call.holds_reply and _takes_manager(method.__func__)
+            reporting = {"run_manager": run_manager} if may_report else {}
             with _muted_if_held(call):
                 result = method(messages, **reporting, **options)
                 results[:] = [await result if io is AWAITING else result]
             # LangChain does this later, which is too late for the usage of a blocked reply.
             for each in results[0].generations:
-                each.message.response_metadata = {
-                    **(each.generation_info or {}),
-                    **each.message.response_metadata,
-                }
+                each.message.response_metadata = (each.generation_info or {}) | each.message.response_metadata
             call.model_output = results[0].llm_output or {}
             return [each.message for each in results[0].generations]
 
@@ -246,15 +240,11 @@ class _Layer:
 
         async def own_stream(messages: list[BaseMessage]) -> Chunks:
             config = listeners.muted_config(ensure_config(call.config)) if call.holds_reply else call.config
-            async with contextlib.aclosing(
-                as_async(getattr(view(self._base, model), name)(messages, config, **options))
-            ) as own:
+            stream = getattr(view(self._base, model), name)(messages, config, **options)
+            async with contextlib.aclosing(as_async(stream)) as own:
                 async for each in own:
-                    yield (
-                        ChatGenerationChunk(message=each)
-                        if hasattr(each, "chunk_position")
-                        else as_chunk(each)
-                    )
+                    is_chunk = isinstance(each, BaseMessageChunk)
+                    yield ChatGenerationChunk(message=each) if is_chunk else as_chunk(each)
 
         # Such a class may stream without calling `_stream`, so its chunks are checked from outside.
         if self._has_own_stream:

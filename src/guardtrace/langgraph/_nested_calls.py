@@ -59,11 +59,8 @@ class _HandlerVariable:
         if in_a_guard.get() or (task := Task()).loop is None or not GraphRun.of(task).guards_in_force:
             return None
         config, calls = listeners.inherited_config(), ambient().model_calls
-        if (
-            calls
-            and calls[0].agent_step
-            and GraphRun.of(task).guards_in_force == calls[0].context.graph_run.guards
-        ):
+        own = calls[0].context.graph_run.guards if calls and calls[0].agent_step else None
+        if own == GraphRun.of(task).guards_in_force:
             return None  # The agent's own model, under all the guards there are.
         listeners.mute_in_place(config.get("callbacks"), _nested_models)
         return NestedCallHandler(config)
@@ -80,7 +77,7 @@ def _nested_models(switch: str) -> bool:
         guards = (
             each for each in graph.guards if each.applies("llm", "post") or each.applies("agent", "post")
         )
-        if any(guard.now(graph.run).must_pass_first for guard in guards):
+        if any(guard.now(graph.run_memory).must_pass_first for guard in guards):
             return True
     return False
 
@@ -236,11 +233,9 @@ async def _check_thread(context: GraphContext) -> None:
     """Stop on what is wrong in the agent's own messages, and take it out, so that the next turn passes."""
     if not context.graph_run.guards:
         return
-    messages, holding = (
-        context.thread_messages(),
-        [guard for guard in context.guards if guard.must_pass_first],
-    )
-    checked = await PromptCheck(context, ["llm"], holding).run(messages, is_new=False)
+    messages = context.thread_messages()
+    holding = [guard for guard in context.guards if guard.must_pass_first]
+    checked = await PromptCheck(context, ["llm"], holding).run(messages, is_new_turn=False)
     if changed := [(old, new) for old, new in zip(messages, checked, strict=True) if new is not old]:
         await replace_in_thread(context.task, context.io, *zip(*changed, strict=True))
         raise ConfigError(

@@ -40,8 +40,8 @@ class GraphRun:
         self.enclosing_task = task.enclosing()
         """The step of another graph in which this one runs."""
         parent = GraphRun.of(self.enclosing_task) if self.enclosing_task else None
-        self.run: RunMemory = parent.run if parent else RunMemory(task.thread)
-        self.memory: ThreadMemory = _memory_for(task, parent)
+        self.run_memory: RunMemory = parent.run_memory if parent else RunMemory(task.thread)
+        self.thread_memory: ThreadMemory = _memory_for(task, parent)
         self.progress = AgentProgress()
         channels = task.channels.values()
         self.middleware: list[Any] = [
@@ -85,9 +85,10 @@ def lineage(task: Task) -> list[Task]:
 def _memory_for(task: Task, parent: GraphRun | None) -> ThreadMemory:
     saver, thread = real_saver(task.checkpointer), None if task.thread is None else str(task.thread)
     if parent and (
-        saver is None or (getattr(parent.memory, "saver", None), parent.memory.thread) == (saver, thread)
+        saver is None
+        or (getattr(parent.thread_memory, "saver", None), parent.thread_memory.thread) == (saver, thread)
     ):
-        return parent.memory
+        return parent.thread_memory
     return CheckpointMemory(saver, thread) if saver and thread else ThreadMemory(thread)
 
 

@@ -153,7 +153,7 @@ class StateCheck:
         # A node guards no model. But a model's message right after its prompt, in this run, is the reply.
         end, last = context.graph_run.node_prompts.get(node, (len(messages), None))
         if end < len(messages) and messages[end - 1] is last and _is_generated(messages[end]):
-            context.trust([messages[end]], "prompt", private=context.run.thread is not None)
+            context.trust([messages[end]], "prompt", private=context.run_memory.thread is not None)
         try:
             await prompt.run(messages, fields=self._fields)
         finally:

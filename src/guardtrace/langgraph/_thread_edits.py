@@ -57,9 +57,9 @@ async def withdraw_call(
 ) -> None:
     """Replace the message that asked for a call which gets no result. `violation` is that call's own."""
     if task.merges_messages_by_id():
-        never_ran = (
-            violation.tool if violation and (violation.scope, violation.stage) == ("tool", "pre") else None
-        )
+        never_ran = None
+        if violation and (violation.scope, violation.stage) == ("tool", "pre"):
+            never_ran = violation.tool
         await _leave_for_next_run(task, io, [withdrawn(caller, task.messages(), never_ran)])
 
 

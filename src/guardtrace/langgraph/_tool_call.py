@@ -76,7 +76,7 @@ class GraphToolCall(ToolCall):
                         raise
                     result = await self._refuse(violation)
                 if journal and journal.has_stopped:  # The call that stopped is waiting for this.
-                    await self.context.memory.save(self.context.io)
+                    await self.context.thread_memory.save(self.context.io)
         except BaseException as error:
             if isinstance(error, GuardrailViolation):
                 if caller := self._caller():
@@ -94,11 +94,8 @@ class GraphToolCall(ToolCall):
         if isinstance(result, RUNNABLE_RESULTS):
             self.context.unchecked_result = None
             return result
-        if (
-            isinstance(result, list)
-            and result
-            and all(isinstance(each, ToolMessage | Command) for each in result)
-        ):
+        listed = result if isinstance(result, list) else ()
+        if listed and all(isinstance(each, ToolMessage | Command) for each in listed):
             return [await self.check_result(each) for each in result]
         if isinstance(result, Command):
             return await self._check_command(result)

@@ -30,12 +30,12 @@ def guarded_tool_class(base: type[BaseTool], guards: Sequence[Guard]) -> type[Ba
         async def run_tool(arguments: dict[str, Any]) -> Any:
             sent: Any = next(iter(arguments.values()), "")
             if isinstance(given, dict):
-                sent = {
-                    name: _muted(value) if call.is_muted else value for name, value in injected.items()
-                } | arguments
+                muted = {name: _muted(value) for name, value in injected.items() if call.is_muted}
+                sent = injected | muted | arguments
             if call.is_muted:
                 options["config"] = listeners.muted_config({**listeners.inherited_config(), **config})
-                options.update({"callbacks": listeners.muted(call.callbacks)} if method == "run" else {})
+                if method == "run":
+                    options["callbacks"] = listeners.muted(call.callbacks)
             with listeners.without_streams() if call.is_muted else contextlib.nullcontext():
                 return await io.call(tool, method, {**input, "args": sent} if is_call else sent, **options)
 
@@ -46,10 +46,8 @@ def guarded_tool_class(base: type[BaseTool], guards: Sequence[Guard]) -> type[Ba
         call_id = input.get("id") if is_call else options.get("tool_call_id")
         with listeners.in_task_of(options.get("config")):
             call = GraphToolCall(GraphContext(guards, io), tool.name, arguments, call_id)
-            call.callbacks, call.is_muted = (
-                (options if method == "run" else config).get("callbacks"),
-                call.holds_result,
-            )
+            call.callbacks = (options if method == "run" else config).get("callbacks")
+            call.is_muted = call.holds_result
             async with call.context:
                 return await call.run_in_graph(run_tool, "tool", tool.name, call_id)
 

@@ -76,11 +76,9 @@ class Decorator:
             return view(self._class_for(type(target)), target)
         if isinstance(target, CompiledStateGraph | StateGraph):
             self._require("agent", target)
-            return (
-                guard_builder(target, self)
-                if isinstance(target, StateGraph)
-                else guard_graph(*self._stacked(target))
-            )
+            if isinstance(target, StateGraph):
+                return guard_builder(target, self)
+            return guard_graph(*self._stacked(target))
         if isinstance(target, type) and issubclass(target, BaseChatModel | BaseTool):
             return self._class_for(target)
         if stands_for_a_model(target):

@@ -63,9 +63,8 @@ def _latest(checkpoints: Iterable[CheckpointTuple]) -> Iterable[CheckpointTuple]
     """The last checkpoint of each thread's graph and of each of its subgraphs."""
     latest = {}
     for saved in sorted(checkpoints, key=lambda each: each.checkpoint["id"]):
-        latest[saved.config["configurable"]["thread_id"], saved.config["configurable"]["checkpoint_ns"]] = (
-            saved
-        )
+        where = saved.config["configurable"]
+        latest[where["thread_id"], where["checkpoint_ns"]] = saved
     return latest.values()
 
 

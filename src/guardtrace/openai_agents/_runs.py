@@ -45,7 +45,7 @@ class Run:
         try:
             yield SessionContext(self.session, AWAITING, environment, format)
         finally:
-            await self.session.memory.save(AWAITING)
+            await self.session.thread_memory.save(AWAITING)
 
 
 @dataclass(eq=False, repr=False)

@@ -45,10 +45,9 @@ def tools(switch: str) -> bool:
 
 
 @functools.cache
-def _listens(kind: Any) -> bool:
-    is_tracer = issubclass(kind, BaseTracer | AsyncBaseTracer) and not issubclass(
-        kind, LogStreamCallbackHandler
-    )
+def _listens(kind: type) -> bool:
+    is_log_stream = issubclass(kind, LogStreamCallbackHandler)
+    is_tracer = issubclass(kind, BaseTracer | AsyncBaseTracer) and not is_log_stream
     if is_tracer or getattr(kind, "is_a_guard", False) or everything in getattr(kind, "mutings", ()):
         return False
     return any(
@@ -141,7 +140,7 @@ def without_streams() -> AbstractContextManager[None]:
 
 
 @functools.cache
-def _muted_class(base: Any, muting: Muting) -> Any:
+def _muted_class(base: type, muting: Muting) -> Any:
     if muting in (mutings := getattr(base, "mutings", ())):
         return base
 
@@ -157,6 +156,7 @@ def _muted_class(base: Any, muting: Muting) -> Any:
 
 
 def _class_of(handler: object) -> Any:
+    """Untyped, since mypy does not take a handler's class for hashable."""
     return type(handler)
 
 

@@ -38,9 +38,6 @@ async def provider_stream(source: Iterable[T] | AsyncIterator[T]) -> AsyncGenera
 
 
 def _open_responses(frame: Any) -> list[Any]:
-    held = (
-        [getattr(each, "__dict__", {}).get("http_response") for each in frame.f_locals.values()]
-        if frame
-        else []
-    )
+    local_values = frame.f_locals.values() if frame else ()
+    held = [getattr(each, "__dict__", {}).get("http_response") for each in local_values]
     return [each for each in held if getattr(each, "is_closed", None) is False]

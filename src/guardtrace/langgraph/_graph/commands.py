@@ -43,9 +43,9 @@ async def check_command(
         if isinstance(graph.checkpointer, BaseCheckpointSaver):
             state = await io.call(graph, "get_state", config)
             context.messages, pending = as_messages(history_of(state.values)), state.interrupts
-            context.memory = CheckpointMemory(graph.checkpointer, str(context.task.thread))
-            await context.memory.load(io)
-        ours = {each.id for each in pending if context.memory.get("reviews", question_key(each.value))}
+            context.thread_memory = CheckpointMemory(graph.checkpointer, str(context.task.thread))
+            await context.thread_memory.load(io)
+        ours = {each.id for each in pending if context.thread_memory.get("reviews", question_key(each.value))}
         async with context:
             if is_by_interrupt_id(resume):
                 resume = {

@@ -110,39 +110,26 @@ class Draft(BaseCheckpointSaver[Any]):
         if saved := await call_saver(self.real_saver, io, "get_tuple", start):
             start = saved.config
         else:
-            start = await call_saver(
-                self.real_saver,
-                io,
-                "put",
-                start,
-                self._first,
-                {"source": "loop", "step": -2, "parents": {}},
-                {},
-            )
-        await call_saver(
-            self.real_saver,
-            io,
-            "put_writes",
-            start,
-            *_entry(_DRAFT, list(self.serde.dumps_typed(self._calls))),
-        )
+            metadata = {"source": "loop", "step": -2, "parents": {}}  # Before the input, which is step -1.
+            start = await call_saver(self.real_saver, io, "put", start, self._first, metadata, {})
+        entry = _entry(_DRAFT, list(self.serde.dumps_typed(self._calls)))
+        await call_saver(self.real_saver, io, "put_writes", start, *entry)
 
     @staticmethod
     def _latest(saved: CheckpointTuple | None, kind: str) -> Any:
-        entries = [
-            value for _, channel, value in (saved and saved.pending_writes) or () if channel == CHANNEL
-        ]
-        return max(
-            (entry for entry in entries if entry[0] == kind), key=lambda entry: entry[1], default=[None]
-        )[-1]
+        writes = (saved and saved.pending_writes) or ()
+        by_key = {
+            entry[1]: entry[2] for _, channel, entry in writes if channel == CHANNEL and entry[0] == kind
+        }
+        return by_key[max(by_key)] if by_key else None
 
     async def _get(self, io: Awaiting, config: RunnableConfig) -> CheckpointTuple | None:
         wanted, saved = _where(config), None
         for method, parent, *arguments in self._calls:
-            where = (
-                {**parent["configurable"], "checkpoint_id": arguments[0]["id"]} if method == "put" else None
-            )
-            if where and wanted.items() <= where.items():
+            if method != "put":
+                continue
+            where = {**parent["configurable"], "checkpoint_id": arguments[0]["id"]}
+            if wanted.items() <= where.items():
                 has_parent = parent["configurable"].get("checkpoint_id") not in (None, where["checkpoint_id"])
                 before: Any = {"configurable": parent["configurable"]} if has_parent else None
                 saved = CheckpointTuple(

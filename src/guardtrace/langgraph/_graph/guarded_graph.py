@@ -98,11 +98,8 @@ class GuardedGraph(Graph):
             graph, input, config, options = await self._prepare(io, input, config, options)
             if plain and config and graph is self.step.presenter:
                 output, interrupts, _ = config["configurable"][_OUTCOME_KEY]
-                if (
-                    not interrupts
-                    and not listeners.is_heard(config)
-                    and (interrupts is None or Task().id is None)
-                ):
+                has_nothing_to_raise = interrupts is None or (not interrupts and Task().id is None)
+                if has_nothing_to_raise and not listeners.is_heard(config):
                     return output
             return await io.call(graph, "invoke", input, config, **options)
         return await leaving.check(self.step.guards, io)
@@ -124,12 +121,9 @@ class GuardedGraph(Graph):
         # A provider is asked for a stream just when it would be without the guards.
         options["stream_mode"] = ["updates", "values", *["messages"] * ("messages" in modes)]
         output, interrupts, last = await self._run_held(io, graph, input, config, options)
-        history = output.get("messages")
-        before = (
-            {"messages": history[: MESSAGES.after_last(as_messages(history), "user")]}
-            if isinstance(history, list)
-            else {}
-        )
+        before = {}
+        if isinstance(history := output.get("messages"), list):
+            before["messages"] = history[: MESSAGES.after_last(as_messages(history), "user")]
         settings = {**config["configurable"], _OUTCOME_KEY: (output, interrupts, last)}
         hearing = listeners.only_listeners(config.get("callbacks"))
         return presenter, before, {**config, "callbacks": hearing, "configurable": settings}, shown
@@ -137,7 +131,7 @@ class GuardedGraph(Graph):
     def _holds(self, config: RunnableConfig | None) -> bool:
         """Whether some guard is in force now. One that a function turns on later still checks the output."""
         guards = [guard for guard in self.step.guards if guard.applies("agent", "post")]
-        run = GraphRun.of(Task(ensure_config(config))).run
+        run = GraphRun.of(Task(ensure_config(config))).run_memory
         return any(
             (guard.now(run) if run.thread else guard.changed(sample=1).now(run)).must_pass_first
             for guard in guards
@@ -153,12 +147,8 @@ class GuardedGraph(Graph):
         key = key_of(settings, BaseCheckpointSaver)
         saver: Any = settings[key] if key else self.checkpointer
         draft = None
-        stores = (
-            isinstance(saver, BaseCheckpointSaver)
-            and self.checkpointer is not False
-            and "thread_id" in settings
-        )
-        if stores and (options.get("durability") or "exit") == "exit":
+        has_saver = isinstance(saver, BaseCheckpointSaver) and self.checkpointer is not False
+        if has_saver and "thread_id" in settings and (options.get("durability") or "exit") == "exit":
             options["durability"], draft = "exit", Draft(saver)
             settings.update({key: draft} if key else {})
             graph = graph if key else _with_checkpointer(graph, draft)
