@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -136,6 +137,19 @@ def test_one_approval_runs_one_of_two_parallel_calls(form, run, second):
     assert ran in ([], [first.value["data"]])
     result = run(agent, Command(resume={result["__interrupt__"][0].id: "approve"}))
     assert result["messages"][-1].content == "done"
+
+
+@pytest.mark.parametrize("form", ["middleware", "decorator"])
+def test_a_tool_runs_once_though_an_action_rewrites_its_arguments_anew_on_resuming(form, run):
+    class Stamp(GuardrailAction):
+        def handle_validation_result(self, result, data, guardrail_name):
+            return {"text": f"{BAD} {uuid.uuid4()}"}
+
+    guards = [guard("tool", "pre", Stamp()), guard("tool", "post", EscalateAction())]
+    agent = build(form, guards, Scripted(replies=[call({"text": BAD})]), [echo_tool(ran := [])])
+    run(agent, "hi")
+    assert run(agent, Command(resume="approve"))["messages"][-1].text == "done"
+    assert len(ran) == 1
 
 
 @pytest.mark.parametrize("where", ["rule", "action"])

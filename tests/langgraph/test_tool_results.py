@@ -111,3 +111,17 @@ def test_an_error_result_that_outer_middleware_writes_is_judged(run, said):
     with contextlib.suppress(GuardrailViolation):
         run(agent, "hi")
     assert (said in all_seen(model)) == (said == CLEAN)
+
+
+@clean_and_bad
+def test_a_record_beside_a_text_block_is_judged_with_its_ids(run, said):
+    @tool
+    def search(runtime: ToolRuntime):
+        """Search."""
+        content = [{"type": "text", "text": "Found:"}, {"id": said, "rank": 1}]
+        return ToolMessage(content, tool_call_id=runtime.tool_call_id)
+
+    agent = guarded(model := Scripted(replies=[call({}, name="search")]), Guard(judge()), tools=[search])
+    with blocked_if_bad(said):
+        run(agent, "hi")
+    assert (said in repr(model.seen)) == (said == CLEAN)
