@@ -1,11 +1,12 @@
 """The same small agent, model, tool or function: unguarded, under guardtrace, under uipath-langchain."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -69,7 +70,21 @@ def _uipath_middleware(count: int, stage: str | None) -> Sequence[Any]:
     ]
 
 
+class _EmptyHooks(AgentMiddleware):
+    """The hooks that guardtrace's middleware has around a model's call, doing nothing."""
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+        pass
+
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        return await handler(request)
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        pass
+
+
 UNGUARDED = Flavour(lambda same: same, lambda same: same, lambda *_: [], None, requests=0)
+EMPTY_HOOKS = replace(UNGUARDED, middleware=lambda *_: [_EmptyHooks()])
 GUARDTRACE = Flavour(
     llm_judge_guardrail(RULE, model=MODEL),
     deterministic_guardrail([_forbidden]),

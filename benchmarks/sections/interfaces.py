@@ -41,7 +41,25 @@ def run(bench: Bench) -> Iterator[Result]:
     yield Table(ADDED, remote | {"local rule": row(Interface.of(agents.local_rule), text_only)})
     for name, cost in remote.items():
         share = 100 * cost[OURS] / cost[THEIRS]
-        yield Target(f"Added CPU as a share of uipath-langchain's: {name}", share, "at most", 50, "%")
+        yield Target(f"Added CPU as a share of uipath-langchain's: {name}", share, "at most", 40, "%")
+
+    totals = bench.cpu_ms(
+        {
+            **TEXT_ONLY["middleware"].contenders(bench, text_only),
+            "hooks": agents.middleware(agents.EMPTY_HOOKS, text_only),
+            "checks": TEXT_ONLY["function decorator, async"].ours(text_only),
+        }
+    )
+    cost, hooks = added(totals), totals["hooks"] - totals[UNGUARDED]
+    parts = {
+        "LangChain running its hooks": hooks,
+        "two evaluations, as on a function": totals["checks"],
+        "the rest": cost[OURS] - hooks - totals["checks"],
+    }
+    rows = {
+        name: {"ms": ms, "% of uipath-langchain's": 100 * ms / cost[THEIRS]} for name, ms in parts.items()
+    }
+    yield Table("What the middleware's CPU is spent on", rows)
 
     bench.service.select(slow=True)
     taken = bench.seconds(Interface.of(agents.middleware, guards=5, stage="pre").contenders(bench, text_only))
