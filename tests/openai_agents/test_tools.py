@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from agents import (
+    Agent,
     Handoff,
     LocalShellTool,
     Runner,
@@ -19,7 +20,7 @@ from agents.mcp import MCPServerStdio
 from pydantic import BaseModel
 
 from guardtrace import ConfigError, Guard, GuardrailViolation, MaskAction, RefuseAction, pii, prompt_injection
-from guardtrace.openai_agents import guard_agent
+from guardtrace.openai_agents import _undocumented, guard_agent
 from tests.contract.driver import Tool, call
 from tests.openai_agents.scripted import agent, tool
 from tests.support import BAD, inputs, judge
@@ -207,3 +208,15 @@ def test_a_check_for_injection_reads_a_tools_description(run):
     with pytest.raises(GuardrailViolation):
         run(guard_agent(original, Guard(prompt_injection())), "hi")
     assert not original.model.prompts
+
+
+def test_an_sdk_whose_tools_have_changed_is_refused(monkeypatch):
+    def changed_tool(*args, **options):
+        made = function_tool(*args, **options)
+        del made.on_invoke_tool._invoke_tool_impl
+        return made
+
+    monkeypatch.setattr(_undocumented, "function_tool", changed_tool)
+    _undocumented.require_private_names.cache_clear()
+    with pytest.raises(ConfigError, match="`_invoke_tool_impl` has changed"):
+        guard_agent(Agent("plain"), Guard(judge()))

@@ -10,17 +10,40 @@ Each function here states its own fact. The other modules rely on these:
 
 import copy
 import dataclasses
+import functools
 import json
 import sys
 import types
 import weakref
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
-from agents import Agent, AgentsException, FunctionTool, Handoff, Model, ModelSettings, RunConfig
+from agents import (
+    Agent,
+    AgentsException,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelSettings,
+    RunConfig,
+    function_tool,
+)
 from agents.run_internal.turn_preparation import get_model_settings
 
 from guardtrace.errors import STOPS, ConfigError, also
+
+
+@functools.cache
+def require_private_names() -> None:
+    """Without the first of these, a block inside a tool would become an error text that the run ignores."""
+    tool = function_tool(lambda: None, name_override="probe")
+    for owner, name in ((tool.on_invoke_tool, "_invoke_tool_impl"), (tool, "_agent_instance")):
+        if not hasattr(owner, name):
+            raise ConfigError(
+                f"guardtrace cannot guard with openai-agents {version('openai-agents')}: "
+                f"`{name}` has changed. Upgrade guardtrace, or go back to the version that it was tested with"
+            )
 
 
 def run_config() -> RunConfig | None:

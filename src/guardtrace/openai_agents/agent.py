@@ -53,6 +53,7 @@ def guard_agent(
     if not isinstance(agent, Agent):
         raise ConfigError(f"guard_agent takes an agents.Agent, not {type(agent).__name__}")
     require_thread(thread, store)
+    _undocumented.require_private_names()
     copies = _Copies(Runs(agent_guards(guards, client), client, thread, store, reviewer))
     guarded: AnyAgent = copies.of(agent)
     copies.require_named_tools()
