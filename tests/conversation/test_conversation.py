@@ -13,6 +13,7 @@ from guardtrace import (
     Conversation,
     EscalateAction,
     Guard,
+    GuardrailClient,
     GuardrailViolation,
     MaskAction,
     MemoryStore,
@@ -181,3 +182,26 @@ def test_signed_reasoning_is_dropped_only_if_a_mask_has_changed_it(field):
         {"type": "thinking", "thinking": each, "signature": "c2ln"} for each in ("Hm.", "ann@example.com")
     ]
     assert Conversation(MASK).check_reply_sync({**assistant("Hi."), field: blocks})[field] == blocks[:1]
+
+
+def test_a_review_shows_the_first_turn_without_the_system_prompt():
+    asked = []
+    reviewer = lambda question: asked.append(question["data"]) or "approve"  # noqa: E731
+    conversation = Conversation(Guard(judge(), EscalateAction()), reviewer=reviewer)
+    conversation.check_prompt_sync([{"role": "system", "content": "Be brief."}, user(BAD)])
+    assert asked == [BAD]
+
+
+@pytest.mark.parametrize("between", [[], [assistant("No.")]], ids=["unanswered", "answered"])
+def test_a_rejection_is_stored(service, between):
+    store, answers = MemoryStore(), ["reject"]
+
+    def in_a_new_process(messages):
+        guard = Guard(judge(), EscalateAction())
+        with GuardrailClient(service.url, service.token) as client:
+            options = {"client": client, "thread": "t", "store": store, "reviewer": lambda _: answers.pop()}
+            return Conversation(guard, **options).check_prompt_sync(messages)
+
+    with pytest.raises(GuardrailViolation):
+        in_a_new_process([user(BAD)])
+    assert in_a_new_process([user(BAD), *between, user("two")])[0] == user("[Removed by a guardrail.]")

@@ -67,10 +67,13 @@ def test_dynamic_instructions_are_judged(run):
     assert original.model.prompts[0][0]["content"] == "Help [Email_1]"
 
 
-def test_what_a_session_kept_of_a_blocked_turn_is_not_sent(run):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_what_a_session_kept_of_a_blocked_turn_is_not_sent(run, service, restarts):
     guarded, session = guard_agent(original := agent(), Guard(judge())), SQLiteSession("one")
     with pytest.raises(GuardrailViolation):
         run(guarded, BAD, session=session)
+    if restarts:
+        guarded = guard_agent(original, Guard(judge()), client=GuardrailClient(service.url, service.token))
     assert run(guarded, "fine", session=session).final_output == "done"
     assert BAD not in repr(original.model.prompts)
 

@@ -237,6 +237,15 @@ class _Walk:
             time.sleep(0)  # Lets the event loop's thread have the interpreter.
 
 
+def is_opaque(value: Any) -> bool:
+    """Whether the value is an object that shows nothing of what it holds."""
+    kind: Any = type(value)
+    has_content = isinstance(value, Collection | Enum) or hasattr(kind, "to_dict") or hasattr(kind, "tolist")
+    if has_content or fields_of(value) is not None:
+        return False
+    return kind.__str__ is object.__str__ and repr(value).startswith("<")
+
+
 def _readable(value: Any) -> Any:
     """A stand-in that shows all that the value holds. One that would hide its content is refused."""
     kind: Any = type(value)
@@ -247,8 +256,12 @@ def _readable(value: Any) -> Any:
         return value
     if isinstance(value, SimpleNamespace):
         return vars(value)
-    opaque = kind.__str__ is object.__str__ and repr(value).startswith("<")
-    if opaque or isinstance(value, Iterator) or hasattr(value, "__anext__") or inspect.isawaitable(value):
+    if (
+        is_opaque(value)
+        or isinstance(value, Iterator)
+        or hasattr(value, "__anext__")
+        or inspect.isawaitable(value)
+    ):
         raise ConfigError(
             f"cannot read a value of type {kind.__name__}: pass text, or a structure of dicts, lists, "
             "dataclasses and pydantic models"

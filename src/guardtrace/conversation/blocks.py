@@ -63,6 +63,9 @@ _MEDIA_KEYS: Final = frozenset(
 )
 _UNTYPED_MEDIA_KEYS: Final = frozenset({"image", "document", "video", "inline_data"})
 _PAYLOAD_KEYS: Final = _MEDIA_KEYS | _UNTYPED_MEDIA_KEYS
+_MIME_KEYS: Final = frozenset({"mime_type", "mimeType", "media_type", "source_type"})
+_BYTES_KEYS: Final = frozenset({"base64", "bytes", "file_data"})
+_LINK_KEYS: Final = _METADATA | {"url", "file_url", "file_uri", "filename", "extras", "metadata"}
 _TEXT_MIME: Final = re.compile(
     r"text/.*|application/([\w.-]+\+)?(json|xml|x-ndjson|(x-)?yaml|csv)(;.*)?", re.I
 )
@@ -88,6 +91,7 @@ def is_blocks(value: Any) -> bool:
         isinstance(value, list)
         and bool(value)
         and all(isinstance(each, dict) and _RESULT_BLOCK.fullmatch(str(each.get("type"))) for each in value)
+        and not all(map(_is_record, value))
     )
 
 
@@ -161,7 +165,27 @@ def _is_signed_reasoning(block: Any) -> bool:
 
 
 def _is_result_block(value: dict[str, Any]) -> bool:
-    return is_blocks([value]) or _is_media(value) or is_blocks(value.get("content"))
+    is_file = _is_media(value) and not _is_record(value)
+    return is_file or is_blocks([value]) or is_blocks(value.get("content"))
+
+
+def _is_record(value: dict[str, Any]) -> bool:
+    """Whether a result with a file's type is the tool's own data, such as a search hit.
+
+    It is if it holds no file in any provider's form, and has more keys than a link to a file has.
+    """
+    if value.get("type") not in ("file", "document") or not _is_media(value) or value.keys() <= _LINK_KEYS:
+        return False
+    nested = [each for each in (value.get("source"), value.get("file")) if isinstance(each, dict)]
+    return not (
+        _has_bytes(value) or any("type" in each or _has_bytes(each) or "file_id" in each for each in nested)
+    )
+
+
+def _has_bytes(fields: dict[str, Any]) -> bool:
+    has_data = "data" in fields and not _MIME_KEYS.isdisjoint(fields)
+    has_data_url = any(isinstance(each, str) and _DATA_URL.match(each) for each in fields.values())
+    return has_data or has_data_url or not _BYTES_KEYS.isdisjoint(fields)
 
 
 def _is_media(block: dict[str, Any]) -> bool:

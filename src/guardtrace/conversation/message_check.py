@@ -237,7 +237,7 @@ class MessageCheck(GuardSequence):
 
 
 def unanswered_key(format: MessageFormat, message: Message) -> bytes:
-    """A receipt for this key says that the message was part of a turn that failed, at fault or not."""
+    """The key of a message's `UNANSWERED` receipt, which stands beside those of its pieces."""
     return key_of(b"t" + message_key(format.keys(message)))
 
 

@@ -69,8 +69,11 @@ class ModelCall:
     async def check_tool_descriptions(self, descriptions: Callable[[], Mapping[str, Any]]) -> None:
         """A model reads each tool's description, so checks for injection judge each of them once."""
         context = self.context
-        guards = [guard for guard in context.guards if guard.check.detects_injection]
-        places: list[Place] = [("agent", "pre"), ("llm", "pre"), ("tool", "post")]
+        places: list[Place] = [("llm", "pre"), ("agent", "pre"), ("tool", "post")]
+        guards = []
+        for guard in (each for each in context.guards if each.check.detects_injection):
+            scopes = [scope for scope, stage in places if guard.applies(scope, stage)]
+            guards.append(guard.changed(scopes=frozenset(scopes[:1])))
         options: dict[str, Any] = {
             "format": DICTS,
             "guards": guards,

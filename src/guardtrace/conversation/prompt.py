@@ -9,7 +9,7 @@ from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.history import History
 from guardtrace.conversation.message_check import MessageCheck, unanswered_key
 from guardtrace.conversation.messages import Message, MessageParts
-from guardtrace.conversation.receipts import CLEARED
+from guardtrace.conversation.receipts import UNANSWERED
 from guardtrace.conversation.sequence import Place
 from guardtrace.conversation.tool_result import ResultCheck
 from guardtrace.errors import STOPS
@@ -23,6 +23,9 @@ are started for `finish_parallel` to wait for."""
 
 class PromptCheck:
     """Checks a list of messages at these scopes. `messages` has them as they stand, also after a stop."""
+
+    keeps_failed_turns = False
+    """Whether the framework stores a blocked message and sends it again. Then only the last one is new."""
 
     def __init__(
         self, context: GuardContext, scopes: Sequence[Scope], guards: Sequence[Guard] | None = None
@@ -191,16 +194,13 @@ class PromptCheck:
         """Messages that an earlier run left without a reply are history: a refused turn's, or an outage's."""
         context, format, messages = self.context, self.context.format, self.messages
         start = format.turn_start(messages)
-        if (
-            not self._is_new_turn
-            and start == 0
-            and len(messages) > 1
-            and format.role(messages[0]) == "system"
-        ):
-            start = 1
+        if start == 0 and len(messages) > 1 and (context.guards_whole_agent or not self._is_new_turn):
+            start = int(format.role(messages[0]) == "system")  # The instructions are no part of the turn.
         enforcing = [guard for guard in self._guards if guard.enforces]
         if start >= len(messages) - 1 or format.role(messages[-1]) != "user" or not enforcing:
             return start
+        if self.keeps_failed_turns:
+            return len(messages) - 1
         await context.thread_memory.load(context.io)
         for at in range(len(messages) - 2, start - 1, -1):
             key = unanswered_key(format, messages[at])
@@ -214,4 +214,4 @@ class PromptCheck:
         format = self.context.format
         for message in (self.messages[at] for at in self.turn if format.role(self.messages[at]) == "user"):
             for guard in (each for each in self._guards if each.enforces):
-                self.context.receipts(guard).put(unanswered_key(format, message), None, CLEARED)
+                self.context.receipts(guard).put(unanswered_key(format, message), None, UNANSWERED)

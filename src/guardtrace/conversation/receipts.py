@@ -27,6 +27,7 @@ Kind = Literal["prompt", "reply", "result"]
 class Status(Enum):
     CLEARED = "It passed, was only logged, or was approved."
     REMOVE = "It must be replaced by a removal notice."
+    UNANSWERED = "It was part of a turn that failed, whether it was at fault or not."
     UNREAD = "It is a file that the check could not read."
 
 
@@ -47,6 +48,7 @@ class Masked:
 Receipt: TypeAlias = Status | Rewritten | Masked
 CLEARED: Final = Status.CLEARED
 REMOVE: Final = Status.REMOVE
+UNANSWERED: Final = Status.UNANSWERED
 UNREAD: Final = Status.UNREAD
 _caches: Final[weakref.WeakKeyDictionary[Environment, BoundedCache]] = weakref.WeakKeyDictionary()
 
@@ -101,9 +103,12 @@ class Receipts:
         self._cache.put((self._in_thread if private else self._shared) + key, receipt, size)
         if not self._memory.is_stored:
             return
+        is_reviewers = private and self._guard.action.kind == "escalate"
         if isinstance(receipt, Rewritten) and isinstance(receipt.value, str | dict):
             self._memory.put("rewrites", self._decisions_name + key.hex(), receipt.value)
-        elif receipt is CLEARED and private and self._guard.action.kind == "escalate":
+        elif receipt is UNANSWERED or (receipt is REMOVE and is_reviewers):
+            self._memory.put("stopped", self._decisions_name + key.hex(), receipt.name)
+        elif receipt is CLEARED and is_reviewers:
             self._memory.add_cleared(self._decisions_name, key)
         elif receipt is CLEARED and self._passes_name:
             self._memory.add_cleared(self._passes_name, key)
@@ -122,6 +127,8 @@ class Receipts:
                 return CLEARED
             if (value := memory.get("rewrites", self._decisions_name + own.hex())) is not None:
                 return Rewritten(value)
+            if status := memory.get("stopped", self._decisions_name + own.hex()):
+                return Status[status]
         return None
 
     @functools.cached_property

@@ -6,6 +6,7 @@ A store is a log of records for each thread. A record is `{"format": 3, section:
 |------------|-----------------------------|-----------------------------------------------------|
 | `cleared`  | a guard's stored name       | the keys of the pieces that it let through, in hex  |
 | `rewrites` | a guard's name and a piece  | what a reviewer or a custom action made of it       |
+| `stopped`  | the same                    | `REMOVE` if a reviewer rejected it, or `UNANSWERED` |
 | `masks`    | the digest of a value       | its placeholder                                     |
 | `journal`  | a step, a kind and a key    | see `journal.py`                                    |
 

@@ -20,7 +20,7 @@ from guardtrace.langgraph import _earlier_formats
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._compat.task import Task, would_deadlock
 from guardtrace.langgraph._files import remember_input, run_files
-from guardtrace.langgraph._journal import InterruptJournal
+from guardtrace.langgraph._journal import InterruptJournal, question_key
 from guardtrace.langgraph._messages import MESSAGES, as_messages
 from guardtrace.langgraph._run import GraphRun, lineage
 from guardtrace.langgraph._store import log_failed_write
@@ -170,6 +170,12 @@ class GraphContext(GuardContext):
             self.progress.deferred_stop = stop = _violation_from(stored[0])
             stop.refusal = stored[1]
 
+    def _leaves_call_open(self, error: BaseException | None) -> bool:
+        """Whether a guard's outage or review has ended an agent's step, as opposed to other code."""
+        questions = [each.value for each in error.args[0]] if isinstance(error, GraphInterrupt) else []
+        is_review = any(self.thread_memory.get("reviews", question_key(each)) for each in questions)
+        return self.guards_whole_agent and (is_review or isinstance(error, GuardrailError))
+
     async def _note_stop(self, error: BaseException | None) -> None:
         if error is None:
             self._store_deferred_stop()
@@ -179,6 +185,8 @@ class GraphContext(GuardContext):
                 if caller and len(caller.tool_calls) > results and (journal := await self.journal(task)):
                     await withdraw_call(task, self.io, caller, None)
                     self.note_block(journal, _INSIDE_A_TOOL, error)
+        if self._leaves_call_open(error) and (caller := last_reply(self.task.messages())[0]):
+            self.thread_memory.put("open calls", str(caller.id), True)
         is_stop = isinstance(error, (*STOPS, GraphInterrupt, asyncio.CancelledError))
         if is_stop and (journal := self.graph_run.journals.get(self.task.attempt)):
             if self.unchecked_result and not isinstance(error, GuardrailViolation):

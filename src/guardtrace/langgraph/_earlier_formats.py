@@ -18,7 +18,7 @@ from guardtrace.conversation.messages import MessageParts, piece_key
 from guardtrace.conversation.store import FORMAT
 from guardtrace.guards.escalation import read_answer, subject_of
 from guardtrace.guards.guard import Guard
-from guardtrace.langgraph._compat.task import INTERRUPT, call_saver
+from guardtrace.langgraph._compat.task import call_saver, pauses_in
 
 CHANNEL: Final = "guardtrace"
 _RECEIPTS_FIELD: Final = re.compile(r"GuardrailMiddleware_[0-9a-f]{8}_receipts|guardrails_receipts")
@@ -53,8 +53,7 @@ async def record_of_earlier_formats(saver: Any, io: Awaiting, thread: str) -> di
         if files:
             record["input"] = {"at": saved.checkpoint["id"], "fields": [], "files": files}
         if any(channel == CHANNEL for _, channel, _ in writes):
-            questions = (value[0].value for _, channel, value in writes if channel == INTERRUPT)
-            record["reviews"] |= {digest(*subject_of(question)): True for question in questions}
+            record["reviews"] |= {digest(*subject_of(pause.value)): True for pause in pauses_in(writes)}
     return record
 
 
@@ -74,7 +73,7 @@ async def approvals(saver: Any, io: Awaiting, thread: str, guard: Guard) -> set[
 def _approvals_of_format_1(guard: Guard, writes: Sequence[Any], entries: Sequence[Any]) -> Iterator[bytes]:
     """Such a thread holds the question that was shown and its answer, but no keys."""
     answers = {key.split(":")[0]: read_answer(value) for kind, key, value in entries if kind == "answer"}
-    for question in (value[0].value for _, channel, value in writes if channel == INTERRUPT):
+    for question in (pause.value for pause in pauses_in(writes)):
         subject = subject_of(question)
         decision, edit = answers.get(digest(*subject), (None, None))
         was_edited = isinstance(edit, dict) and any(key.startswith("Reviewed") for key in edit if edit[key])

@@ -9,18 +9,15 @@ from typing import Annotated, Any, Final
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg
-from langgraph.prebuilt import ToolRuntime
-from langgraph.runtime import Runtime
-from langgraph.store.base import BaseStore
 from uipath.platform.guardrails import GuardrailExclude
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.errors import ConfigError
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._compat import listeners
-from guardtrace.langgraph._compat.task import is_task_config
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._tool_call import RUNNABLE_RESULTS, GraphToolCall
+from guardtrace.langgraph._fields import RUNNABLE_RESULTS, is_machinery
+from guardtrace.langgraph._tool_call import GraphToolCall
 
 _PLAIN: Final = (str, bytes, int, float, list, tuple, dict, type(None))
 
@@ -110,10 +107,3 @@ def _is_injected(hint: Any) -> bool:
     left_out = (GuardrailExclude, InjectedToolArg)
     marked = any(isinstance(mark, left_out) or _is_class(mark, left_out) for mark in marks)
     return marked or hint in (RunnableConfig, RunnableConfig | None)
-
-
-def is_machinery(value: Any) -> bool:
-    """A model, a tool, what LangGraph hands to a node, or a list of those, is not data to judge."""
-    items = value if isinstance(value, list | tuple) and value else [value]
-    kinds = (*RUNNABLE_RESULTS, Runtime, ToolRuntime, BaseStore)
-    return all(is_task_config(each) or inspect.isroutine(each) or isinstance(each, kinds) for each in items)

@@ -13,7 +13,7 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.payload import digest
 from guardtrace.conversation.journal import MISSING, Journal
 from guardtrace.guards.escalation import subject_of
-from guardtrace.langgraph._compat.task import INTERRUPT, Task, call_saver
+from guardtrace.langgraph._compat.task import Task, call_saver, pauses_in
 from guardtrace.langgraph._earlier_formats import journal_entries
 from guardtrace.langgraph._store import CheckpointMemory
 
@@ -31,9 +31,7 @@ class InterruptJournal(Journal):
         saved = await call_saver(task.checkpointer, io, "get_tuple", task.checkpoint)
         writes = (saved and saved.pending_writes) or ()
         self.earlier_format = journal_entries(writes, task.id)
-        for shown in (
-            value[0] for writer, channel, value in writes if (writer, channel) == (task.id, INTERRUPT)
-        ):
+        for shown in pauses_in(writes, task.id):
             answer = resume.get(shown.id) if is_by_interrupt_id(resume) else resume
             with _taking_answer:
                 if answer is not None and task.id not in self._memory.answered_tasks:

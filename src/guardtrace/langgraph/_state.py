@@ -14,6 +14,7 @@ from guardtrace.conversation.prompt import PromptCheck
 from guardtrace.conversation.sequence import GuardSequence, Place
 from guardtrace.errors import GuardrailViolation
 from guardtrace.langgraph._context import GraphContext
+from guardtrace.langgraph._fields import differs, is_data
 from guardtrace.langgraph._files import FILE_FIELDS, files_in
 from guardtrace.langgraph._messages import (
     MESSAGES,
@@ -76,7 +77,7 @@ class StateCheck:
     async def check_other_fields(self, scope: Scope, names: Collection[str]) -> None:
         """Check these fields at pre, apart from the messages."""
         self._judged = ()
-        if self._choose_fields(names):
+        if self._choose_fields([name for name in names if is_data(self._state.get(name))]):
             await self._check_fields((scope, "pre"))
 
     async def check_structured_answer(self) -> None:
@@ -137,7 +138,7 @@ class StateCheck:
         return self._fields
 
     def _changed_fields(self) -> dict[str, Any]:
-        return {name: value for name, value in self._fields.items() if _differs(value, self._state.get(name))}
+        return {name: value for name, value in self._fields.items() if differs(value, self._state.get(name))}
 
     def _remove_judged(self) -> None:
         self.put(self._judged, MESSAGES.removed([self.messages[at] for at in self._judged], self.messages))
@@ -241,9 +242,3 @@ def _working_tools(messages: Sequence[BaseMessage], has_structured_answer: bool)
     return {
         call["name"] or "" for reply in working for call in (*reply.tool_calls, *reply.invalid_tool_calls)
     }
-
-
-def _differs(now: Any, was: Any) -> bool:
-    return now is not was and (
-        type(now) is not type(was) or not isinstance(now, str | list | dict) or now != was
-    )

@@ -10,9 +10,7 @@ from typing import Any, Final
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager, Callbacks
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.runnables import Runnable
 from langchain_core.tools import ToolException
-from langgraph.graph import StateGraph
 from langgraph.types import Command
 
 from guardtrace._core.driver import BLOCKING
@@ -24,12 +22,11 @@ from guardtrace.conversation.tool_call import ToolCall
 from guardtrace.errors import GuardrailViolation
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._context import GraphContext
+from guardtrace.langgraph._fields import RUNNABLE_RESULTS, changed_part, is_data, with_changed_part
 from guardtrace.langgraph._files import FILE_FIELDS
 from guardtrace.langgraph._messages import MESSAGES, as_messages, history_of, refusal_metadata
 from guardtrace.langgraph._thread_edits import replace_in_thread, withdraw_call
 
-RUNNABLE_RESULTS: Final = (Runnable, StateGraph)
-"""A function may return one of these. It is no data, so it is passed on unjudged."""
 _editing_caller: Final = threading.Lock()
 
 
@@ -105,6 +102,7 @@ class GraphToolCall(ToolCall):
 
     async def _check_command(self, command: Command[Any]) -> Command[Any]:
         """A hand-off carries the whole state, so only what differs from the state is judged."""
+        self.can_defer &= not (command.goto or command.graph)  # No model's step of this agent may follow.
         pairs = command.update if isinstance(command.update, list | tuple) else ()
         update, state = dict(fields_of(command.update) or pairs), self.context.task.state()
         stored = {getattr(each, "id", None): each for each in history_of(state)}
@@ -114,26 +112,25 @@ class GraphToolCall(ToolCall):
             for each in given
         ]
         changes = {} if all(map(operator.is_, checked, given)) else {"messages": checked}
-        fields = {
-            name: value
-            for name, value in update.items()
-            if name not in ("messages", *FILE_FIELDS)
-            and not isinstance(value, int | float | None)
-            and value is not state.get(name)
-        }
-        if fields:
-            check = GuardSequence(
-                self.context,
-                self.result_places,
-                fields,
-                guards=self.result_guards(),
-                input=self.arguments,
-                tool=self.name,
-            )
-            if (rewritten := await check.run()) is not fields:
-                rewrite_fields(fields, rewritten)
-                changes |= fields
+        changes |= await self._check_fields(update, state)
         return dataclasses.replace(command, update=update | changes) if changes else command
+
+    async def _check_fields(self, update: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+        """The fields of a command's update that an action has rewritten."""
+        names = [name for name in update if name not in ("messages", *FILE_FIELDS)]
+        names = [
+            name
+            for name in names
+            if not isinstance(update[name], int | float | None) and is_data(update[name])
+        ]
+        if not (parts := changed_part({name: update[name] for name in names}, state)):
+            return {}
+        options: dict[str, Any] = {"guards": self.result_guards(), "input": self.arguments, "tool": self.name}
+        rewritten = await GuardSequence(self.context, self.result_places, parts, **options).run()
+        if rewritten is parts:
+            return {}
+        rewrite_fields(parts, rewritten)
+        return {name: with_changed_part(update.get(name), state.get(name), parts[name]) for name in parts}
 
     async def _check_written(self, message: BaseMessage) -> BaseMessage:
         """A tool that writes an AI message speaks for the agent, so that meets the guards of a reply too."""

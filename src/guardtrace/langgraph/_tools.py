@@ -13,7 +13,7 @@ from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._compat.views import subclass, view
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._functions import is_machinery
+from guardtrace.langgraph._fields import is_machinery
 from guardtrace.langgraph._tool_call import GraphToolCall
 
 _RUN_OPTIONS: Final = ("verbose", "start_color", "color", "callbacks")

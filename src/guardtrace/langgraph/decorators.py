@@ -18,12 +18,12 @@ from guardtrace.guards.actions import Action
 from guardtrace.guards.guard import Guard, OnDegraded, Policy, Streaming, require_one_way_to_stream
 from guardtrace.langgraph._chat_call import decorated_call
 from guardtrace.langgraph._compat.views import view
+from guardtrace.langgraph._fields import RUNNABLE_RESULTS
 from guardtrace.langgraph._functions import guard_function
 from guardtrace.langgraph._graph.attach import guard_builder, guard_graph
 from guardtrace.langgraph._graph.guarded_graph import GuardedGraph
 from guardtrace.langgraph._models import guarded_model_class, require_streaming
 from guardtrace.langgraph._runnables import GuardedRunnable, inside_wrappers, stands_for_a_model, with_retry
-from guardtrace.langgraph._tool_call import RUNNABLE_RESULTS
 from guardtrace.langgraph._tools import guarded_tool_class
 from guardtrace.langgraph._version_check import require_working_version
 from guardtrace.telemetry.facts import Mode

@@ -144,7 +144,7 @@ async def _enter(context: GraphContext, state: Any) -> dict[str, Any] | None:
     ]
     context.state_overrides = files = {name: given[name] for name in ours}
     if check.messages:
-        check.messages = await check_turn(context, _without_unanswered_calls(check.messages))
+        check.messages = await check_turn(context, await _without_open_calls(context, check.messages))
     else:
         await check.run("agent", "pre")
     return {**files, **check.update()} or None
@@ -180,13 +180,16 @@ def _refusal_in_place_of(message: BaseMessage, violation: GuardrailViolation) ->
     return refusal_message(violation, message.id)
 
 
-def _without_unanswered_calls(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """An outage while a result was judged leaves its call without one, which a provider would refuse."""
+async def _without_open_calls(context: GraphContext, messages: list[BaseMessage]) -> list[BaseMessage]:
+    """A guard's outage or unanswered review leaves a call without a result, which a provider would refuse."""
     end = len(messages)
     while end and messages[end - 1].type == "human":
         end -= 1
     caller, results = last_reply(messages[:end])
     if caller is None or end == len(messages) or len(caller.tool_calls) <= results:
+        return messages
+    await context.thread_memory.load(context.io)
+    if not context.thread_memory.get("open calls", str(caller.id)):
         return messages
     return [withdrawn(caller, messages) if each is caller else each for each in messages]
 

@@ -84,7 +84,11 @@ async def _copy_pause(io: Awaiting, agent: Agent, saved: CheckpointTuple, step: 
     with contextlib.suppress(ValueError):  # A graph inside a tool cannot be looked up. It asks again.
         tasks = (await io.call(agent, "get_state", saved.config)).tasks
     for task in (each for each in tasks if each.name == step):
-        for _, channel, value in saved.pending_writes or ():
+        for old_task, channel, value in saved.pending_writes or ():
+            if channel == INTERRUPT:  # Or LangGraph would go on counting the old task as waiting.
+                await call_saver(
+                    agent.checkpointer, io, "put_writes", saved.config, [(channel, ())], old_task
+                )
             if channel in (INTERRUPT, CHANNEL):
                 writer = entry_id(task.id, value[0], value[1]) if channel == CHANNEL else task.id
                 await call_saver(

@@ -127,6 +127,7 @@ class _Step:
         self._is_new_turn = has_new_message or not run.session.progress.has_called_model
         async with run.context() as context:
             call = ModelCall(context, tool_names=EVERY_TOOL)
+            call.prompt.keeps_failed_turns = run.has_sdk_session
             if call.holding_guards and self._request["tracing"] is ModelTracing.ENABLED:
                 # The trace would record the unjudged reply.
                 self._request["tracing"] = ModelTracing.ENABLED_WITHOUT_DATA

@@ -30,6 +30,7 @@ class Run:
     usage: Usage
     agent: Agent[Any]
     config: RunConfig | None = None
+    has_sdk_session: bool = False
     model: Model | None = None
     """The model of the latest call, which the provider may have made from a name."""
     given: list[Any] = field(default_factory=list)

@@ -17,7 +17,7 @@ import types
 import weakref
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 from agents import (
     Agent,
@@ -46,13 +46,13 @@ def require_private_names() -> None:
             )
 
 
-def run_config() -> RunConfig | None:
-    """No hook before a model's call is given the run's config, but the callers of `get_all_tools` hold it."""
+def runners_argument(name: Literal["run_config", "session"]) -> Any:
+    """No hook before a model's call is given these, but the callers of `get_all_tools` hold them."""
     frame: Any = sys._getframe()
     while frame := frame.f_back:
         is_sdk = frame.f_globals.get("__name__", "").startswith("agents.")
-        if is_sdk and isinstance(config := frame.f_locals.get("run_config"), RunConfig):
-            return config
+        if is_sdk and (value := frame.f_locals.get(name)) is not None:
+            return value
     return None
 
 

@@ -148,7 +148,9 @@ class _Copies:
 
             async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
                 tools = prepare_step(self, await super().get_all_tools(run_context))
-                runs.enter(run_context, self).config = _undocumented.run_config()
+                run = runs.enter(run_context, self)
+                run.config = _undocumented.runners_argument("run_config")
+                run.has_sdk_session = _undocumented.runners_argument("session") is not None
                 return tools
 
             async def get_system_prompt(self, run_context: RunContextWrapper[Any]) -> Any:

@@ -20,7 +20,7 @@ from langgraph.checkpoint.serde import _msgpack
 from langgraph.graph import add_messages
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
-from langgraph.types import Overwrite
+from langgraph.types import Interrupt, Overwrite
 
 from guardtrace._core.driver import AWAITING, Awaiting
 from guardtrace._core.words import as_list
@@ -197,6 +197,12 @@ class Task:
 
     def _node(self, name: str) -> Any:
         return getattr(getattr(self.loop, "nodes", {}).get(name), "bound", None)
+
+
+def pauses_in(writes: Iterable[Any], task_id: str | None = None) -> list[Interrupt]:
+    """What each task waits on, or this one, according to a checkpoint's pending writes."""
+    own = (write for write in writes if task_id in (None, write[0]))
+    return [value[0] for _, channel, value in own if channel == INTERRUPT and value]
 
 
 async def call_saver(saver: Any, io: Awaiting, method: str, *args: Any, **kwargs: Any) -> Any:
