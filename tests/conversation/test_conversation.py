@@ -205,3 +205,23 @@ def test_a_rejection_is_stored(service, between):
     with pytest.raises(GuardrailViolation):
         in_a_new_process([user(BAD)])
     assert in_a_new_process([user(BAD), *between, user("two")])[0] == user("[Removed by a guardrail.]")
+
+
+def test_a_system_prompt_gets_a_placeholder_of_its_own_where_a_review_may_come():
+    conversation = Conversation([MASK, Guard(judge(), EscalateAction())], reviewer=lambda _: "approve")
+    prompt = [{"role": "system", "content": "ann@example.com"}, user("bob@example.com")]
+    assert [each["content"] for each in conversation.check_prompt_sync(prompt)] == ["[Email_1]", "[Email_2]"]
+
+
+def test_a_blocked_turn_of_two_messages_is_blocked_again_when_it_is_retried():
+    conversation = Conversation(Guard(judge()))
+    for _ in range(2):
+        with pytest.raises(GuardrailViolation):
+            conversation.check_prompt_sync([user(BAD), user("two")])
+
+
+def test_a_blocked_turn_is_history_though_each_turn_ends_with_instructions():
+    conversation, reminder = Conversation(Guard(judge())), {"role": "developer", "content": "Be brief."}
+    with pytest.raises(GuardrailViolation):
+        conversation.check_prompt_sync([user(BAD), reminder])
+    assert BAD not in repr(conversation.check_prompt_sync([user(BAD), reminder, user("two"), reminder]))

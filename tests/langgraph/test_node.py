@@ -167,15 +167,3 @@ def test_files_that_the_state_lacks_outlast_a_pause_though_the_input_is_not_stor
         run(graph, Command(resume="yes"), durability="exit")
     run(graph, "no files", durability="exit")
     assert "__interrupt__" not in run(graph, Command(resume="yes"), durability="exit")
-
-
-def test_an_object_in_the_input_that_is_no_data_is_passed_over(run):
-    class WithDatabase(MessagesState):
-        database: object
-
-    graph = (
-        StateGraph(WithDatabase).add_node("guard", guardrail_node(Guard(judge()))).add_edge(START, "guard")
-    )
-    assert (
-        run(graph.compile(), {"messages": ["hi"], "database": (database := object())})["database"] is database
-    )

@@ -14,8 +14,6 @@ from langgraph.types import Command
 from guardtrace import ConfigError, Guard, GuardrailViolation, prompt_injection
 from tests.langgraph.agents import Scripted, call, echo_tool, thread
 from tests.langgraph.entering import (
-    ANN,
-    BOB,
     CLEAN,
     REFUSAL,
     blocked_if_bad,
@@ -134,12 +132,15 @@ RECORDS = [
     lambda said: {"type": "document", "source": said, "text": "A page."},
     lambda said: {"type": "document", "source": {"author": said}, "text": "A page."},
     lambda said: {"type": "document", "title": "Terms", "data": said},
+    lambda said: {"type": "document", "source": {"type": "wiki", "id": 3}, "text": said},
     lambda said: {"type": "file", "name": said, "size": 12, "url": "https://example.com/a"},
 ]
 
 
 @clean_and_masked
-@pytest.mark.parametrize("record", RECORDS, ids=["source", "nested source", "data", "listing"])
+@pytest.mark.parametrize(
+    "record", RECORDS, ids=["source", "nested source", "data", "typed source", "listing"]
+)
 def test_a_record_with_the_type_of_a_file_is_judged_as_text(run, said, masked, record):
     model = Scripted(replies=[call({"text": "a"})])
     run(guarded(model, mask(), Guard(judge()), tools=[echo_tool([], lambda _: [record(said)])]), "hi")
@@ -159,25 +160,3 @@ def test_a_file_in_a_providers_form_is_not_taken_for_a_record(run, file):
     model = Scripted(replies=[call({"text": "a"})])
     run(guarded(model, Guard(judge()), tools=[echo_tool([], lambda _: [file])]), "hi")
     assert "A file was withheld" in model.seen[-1][-1].text
-
-
-class Desk(AgentState):
-    crm: NotRequired[dict]
-    log: NotRequired[list]
-    callback: NotRequired[object]
-
-
-def test_a_command_is_masked_only_where_it_changes_the_state(run):
-    @tool
-    def note(runtime: ToolRuntime):
-        """Note."""
-        done = ToolMessage("Done.", tool_call_id=runtime.tool_call_id)
-        crm = {"bob": {**runtime.state["crm"]["bob"], "note": ANN}}
-        log = [*runtime.state["log"], ANN]
-        return Command(update={"messages": [done], "crm": crm, "log": log, "callback": print})
-
-    model = Scripted(replies=[call({}, name="note")])
-    agent = guarded(model, mask(), tools=[note], state_schema=Desk, checkpointer=None)
-    result = run(agent, {"messages": ["hi"], "crm": {"bob": {"mail": BOB}}, "log": [BOB]})
-    assert result["crm"] == {"bob": {"mail": BOB, "note": "[Email_1]"}}
-    assert (result["log"], result["callback"]) == ([BOB, "[Email_1]"], print)

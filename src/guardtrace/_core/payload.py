@@ -1,6 +1,7 @@
 """Turns the data under evaluation into the text that is judged, within the limits."""
 
 import contextlib
+import copy
 import dataclasses
 import hashlib
 import inspect
@@ -121,6 +122,16 @@ def fields_of(value: object) -> Mapping[Any, Any] | None:
     return None
 
 
+def with_fields(old: Any, fields: dict[str, Any]) -> Any:
+    """A copy of a pydantic model or dataclass with these values."""
+    if isinstance(old, BaseModel):
+        return old.model_copy(update=fields)
+    changed = copy.copy(old)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
+    return changed
+
+
 def _too_long() -> GuardrailError:
     return GuardrailError("too_large", f"the input is over {MAX_CHARACTERS:,} characters; check it in parts")
 
@@ -237,15 +248,6 @@ class _Walk:
             time.sleep(0)  # Lets the event loop's thread have the interpreter.
 
 
-def is_opaque(value: Any) -> bool:
-    """Whether the value is an object that shows nothing of what it holds."""
-    kind: Any = type(value)
-    has_content = isinstance(value, Collection | Enum) or hasattr(kind, "to_dict") or hasattr(kind, "tolist")
-    if has_content or fields_of(value) is not None:
-        return False
-    return kind.__str__ is object.__str__ and repr(value).startswith("<")
-
-
 def _readable(value: Any) -> Any:
     """A stand-in that shows all that the value holds. One that would hide its content is refused."""
     kind: Any = type(value)
@@ -256,12 +258,8 @@ def _readable(value: Any) -> Any:
         return value
     if isinstance(value, SimpleNamespace):
         return vars(value)
-    if (
-        is_opaque(value)
-        or isinstance(value, Iterator)
-        or hasattr(value, "__anext__")
-        or inspect.isawaitable(value)
-    ):
+    opaque = kind.__str__ is object.__str__ and repr(value).startswith("<")
+    if opaque or isinstance(value, Iterator) or hasattr(value, "__anext__") or inspect.isawaitable(value):
         raise ConfigError(
             f"cannot read a value of type {kind.__name__}: pass text, or a structure of dicts, lists, "
             "dataclasses and pydantic models"

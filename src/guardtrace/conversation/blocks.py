@@ -65,6 +65,7 @@ _UNTYPED_MEDIA_KEYS: Final = frozenset({"image", "document", "video", "inline_da
 _PAYLOAD_KEYS: Final = _MEDIA_KEYS | _UNTYPED_MEDIA_KEYS
 _MIME_KEYS: Final = frozenset({"mime_type", "mimeType", "media_type", "source_type"})
 _BYTES_KEYS: Final = frozenset({"base64", "bytes", "file_data"})
+_SOURCE_TYPES: Final = ("base64", "url", "text", "content", "file")
 _LINK_KEYS: Final = _METADATA | {"url", "file_url", "file_uri", "filename", "extras", "metadata"}
 _TEXT_MIME: Final = re.compile(
     r"text/.*|application/([\w.-]+\+)?(json|xml|x-ndjson|(x-)?yaml|csv)(;.*)?", re.I
@@ -174,12 +175,12 @@ def _is_record(value: dict[str, Any]) -> bool:
 
     It is if it holds no file in any provider's form, and has more keys than a link to a file has.
     """
-    if value.get("type") not in ("file", "document") or not _is_media(value) or value.keys() <= _LINK_KEYS:
+    is_link = value.get("type") != "document" and value.keys() <= _LINK_KEYS
+    if value.get("type") not in ("file", "document", "video", "audio") or not _is_media(value) or is_link:
         return False
     nested = [each for each in (value.get("source"), value.get("file")) if isinstance(each, dict)]
-    return not (
-        _has_bytes(value) or any("type" in each or _has_bytes(each) or "file_id" in each for each in nested)
-    )
+    has_source = any(each.get("type") in _SOURCE_TYPES or "file_id" in each for each in nested)
+    return not (has_source or any(map(_has_bytes, (value, *nested))))
 
 
 def _has_bytes(fields: dict[str, Any]) -> bool:

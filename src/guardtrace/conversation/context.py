@@ -19,7 +19,6 @@ from guardtrace.guards.memory import RunMemory
 from guardtrace.guards.placeholders import Placeholders
 from guardtrace.guards.request import Reviews
 from guardtrace.guards.runner import GuardResult
-from guardtrace.telemetry.facts import Part
 from guardtrace.verdict import Scope, Stage
 
 T = TypeVar("T")
@@ -96,12 +95,11 @@ class GuardContext:
                 for guard in guards:
                     self.receipts(guard, kind).put(key, None, CLEARED, private=private)
 
-    async def placeholders(self, part: Part) -> Placeholders:
+    async def placeholders(self) -> Placeholders:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""
-        if part == "history":
-            return Placeholders()  # History gets its real numbers later, when the receipts are applied.
         placeholders = (await self.thread_memory.placeholders(self.io)).view()
         self.reserve(placeholders, self.thread_messages() if self.messages is None else self.messages)
+        self.reserve(placeholders, self.enclosing_messages())
         return placeholders
 
     def reserve(self, placeholders: Placeholders, messages: Sequence[Message]) -> None:
@@ -148,6 +146,10 @@ class GuardContext:
 
     def thread_messages(self) -> Sequence[Message]:
         """The messages that the framework has stored for this thread."""
+        return ()
+
+    def enclosing_messages(self) -> Sequence[Message]:
+        """For a subagent, those of the agents around it."""
         return ()
 
     async def remove_from_thread(self, messages: Sequence[Message]) -> None:

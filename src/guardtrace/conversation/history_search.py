@@ -129,6 +129,7 @@ class HistorySearch:
         guard, messages = self._guard, [self._messages[at] for at in positions]
         check = MessageCheck(self._context, [(self._scope, "pre")], messages, guards=[guard], part="history")
         check.act = act or len(positions) == 1 or guard.action.kind in ("log", "mask")
+        check.is_search = True
         self._checks.append(check)
         await check.start()
         return check

@@ -197,12 +197,15 @@ class PromptCheck:
         if start == 0 and len(messages) > 1 and (context.guards_whole_agent or not self._is_new_turn):
             start = int(format.role(messages[0]) == "system")  # The instructions are no part of the turn.
         enforcing = [guard for guard in self._guards if guard.enforces]
-        if start >= len(messages) - 1 or format.role(messages[-1]) != "user" or not enforcing:
+        last = len(messages) - 1
+        while last > start and format.role(messages[last]) == "system":
+            last -= 1
+        if start >= last or format.role(messages[last]) != "user" or not enforcing:
             return start
         if self.keeps_failed_turns:
-            return len(messages) - 1
+            return last
         await context.thread_memory.load(context.io)
-        for at in range(len(messages) - 2, start - 1, -1):
+        for at in range(last - 1, start - 1, -1):
             key = unanswered_key(format, messages[at])
             is_result = self._is_new_turn and format.role(messages[at]) == "tool"
             if is_result or any(context.receipts(guard).get(key, None) for guard in enforcing):
@@ -210,8 +213,8 @@ class PromptCheck:
         return start
 
     def _mark_unanswered(self) -> None:
-        """So that the turn is history when it comes back ahead of the next one."""
+        """Mark the turn's end. It is then history ahead of the next turn, but a whole turn if retried."""
         format = self.context.format
-        for message in (self.messages[at] for at in self.turn if format.role(self.messages[at]) == "user"):
-            for guard in (each for each in self._guards if each.enforces):
-                self.context.receipts(guard).put(unanswered_key(format, message), None, UNANSWERED)
+        asked = [self.messages[at] for at in self.turn if format.role(self.messages[at]) == "user"]
+        for guard in (each for each in self._guards if each.enforces and asked):
+            self.context.receipts(guard).put(unanswered_key(format, asked[-1]), None, UNANSWERED)

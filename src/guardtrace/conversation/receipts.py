@@ -27,7 +27,7 @@ Kind = Literal["prompt", "reply", "result"]
 class Status(Enum):
     CLEARED = "It passed, was only logged, or was approved."
     REMOVE = "It must be replaced by a removal notice."
-    UNANSWERED = "It was part of a turn that failed, whether it was at fault or not."
+    UNANSWERED = "It ended a turn that failed, whether it was at fault or not."
     UNREAD = "It is a file that the check could not read."
 
 

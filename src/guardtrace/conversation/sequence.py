@@ -31,6 +31,8 @@ class GuardSequence:
     A subclass that judges something else, such as messages, overrides `_read` and `_write`.
     """
 
+    is_search = False
+
     def __init__(
         self,
         context: GuardContext,
@@ -119,6 +121,7 @@ class GuardSequence:
         context = self.context
         request = Request(batch.scope, batch.stage, None, input=self._input, part=self.part, act=self.act)
         request.tool = self._tool if batch.scope == "tool" else None
+        request.is_search = self.is_search
         request.referenced_files = context.referenced_files
         guards = await self._read(batch, request)
         if guards and self._with_run_files:

@@ -32,6 +32,7 @@ class Session:
         self.thread_memory = ThreadMemory(None if thread is None else str(thread), store)
         self.messages: Sequence[Message] = ()
         """The latest prompt."""
+        self.enclosing_messages: Sequence[Message] = ()
         self.start_turn()
 
     def start_turn(self) -> None:
@@ -45,6 +46,7 @@ class Session:
         narrowed = [guard.changed(scopes=(guard.scopes or frozenset()) - {"agent"}) for guard in self.guards]
         inner.guards = [guard for guard in narrowed if guard.scopes]
         inner.progress, inner.messages = AgentProgress(), ()
+        inner.enclosing_messages = [*self.enclosing_messages, *self.messages]
         return inner
 
 
@@ -79,6 +81,9 @@ class SessionContext(GuardContext):
 
     def thread_messages(self) -> Sequence[Message]:
         return self._session.messages
+
+    def enclosing_messages(self) -> Sequence[Message]:
+        return self._session.enclosing_messages
 
 
 class _FunctionReviews:

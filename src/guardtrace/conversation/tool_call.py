@@ -28,6 +28,7 @@ class ToolCall:
     checks_empty_arguments = True
     can_defer = True
     """Whether a model's step follows, which can raise a stop in this call's result or say its refusal."""
+    has_deferred = False
     default_error: type[Exception] = RuntimeError
     """For a tool's exception whose own type cannot be made again with a rewritten text."""
 
@@ -135,10 +136,8 @@ class ToolCall:
         try:
             return (await check.run_and_record())[0]
         except STOPS as stop:
-            if not (self.can_defer and self._is_stop_of_prompt_guard(stop, check)):
+            if not (check.is_at_fault(stop) and self.defer(stop)):
                 raise
-            # The call keeps a result, so the thread stays valid and parallel calls keep theirs.
-            self.context.progress.deferred_stop = self.context.progress.deferred_stop or stop
         return format.emptied(message, REMOVED, ())
 
     async def check_error_text(self, text: str) -> str:
@@ -170,10 +169,17 @@ class ToolCall:
             for guard in self.context.guards
         ]
 
-    def _is_stop_of_prompt_guard(self, stop: GuardrailViolation | GuardrailError, check: ResultCheck) -> bool:
-        """Whether the stop is that of a guard of the model's prompt, and this result is at fault."""
+    def defer(self, stop: GuardrailViolation | GuardrailError) -> bool:
+        """Leave the stop to the model's step, if it is that of a guard of the model's prompt.
+
+        The call then keeps a result, so the thread stays valid and parallel calls keep theirs.
+        """
         is_tool_guards = isinstance(stop, GuardrailViolation) and stop.scope == "tool"
-        return ("llm", "pre") in self.result_places and not is_tool_guards and check.is_at_fault(stop)
+        if not self.can_defer or is_tool_guards or ("llm", "pre") not in self.result_places:
+            return False
+        self.context.progress.deferred_stop = self.context.progress.deferred_stop or stop
+        self.has_deferred = True
+        return True
 
     def _set_arguments(self, arguments: Any) -> None:
         if not isinstance(arguments := parsed(arguments), dict):

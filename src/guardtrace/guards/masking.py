@@ -1,15 +1,12 @@
 """The action that replaces what a check found by placeholders."""
 
-import copy
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
-from pydantic import BaseModel
-
-from guardtrace._core.payload import Parts, fields_of, from_json, parsed, to_text
+from guardtrace._core.payload import Parts, fields_of, from_json, parsed, to_text, with_fields
 from guardtrace._local.findings import merged
 from guardtrace.guards.actions import Action, Firing, pieces_of, with_pieces
 from guardtrace.guards.placeholders import Placeholders
@@ -46,7 +43,9 @@ class MaskAction(Action):
 
     async def _masked(self, firing: Firing, findings: Sequence[Finding]) -> Any:
         parts = firing.data if isinstance(firing.data, Parts) else Parts((firing.data,))
-        placeholders, pieces, start = await firing.host.placeholders(firing.request.part), [], 0
+        # A search must use up no numbers. History gets them later, in the conversation's order.
+        placeholders = Placeholders() if firing.request.is_search else await firing.host.placeholders()
+        pieces, start = [], 0
         findings = merged(findings)
         first = 0
         for at, piece in enumerate(pieces_of(firing.data)):
@@ -107,12 +106,7 @@ def _typed_like(old: Any, new: Any) -> Any:
     }
     if isinstance(old, Mapping) or kept.keys() != fields.keys():
         return kept
-    if isinstance(old, BaseModel):
-        rebuilt = old.model_copy(update=kept)
-    else:
-        rebuilt = copy.copy(old)
-        for name, value in kept.items():
-            object.__setattr__(rebuilt, name, value)
+    rebuilt = with_fields(old, kept)
     return rebuilt if to_text(rebuilt) == text else kept  # A computed field may bring the value back.
 
 

@@ -33,7 +33,7 @@ class Host(Protocol):
     can_rewrite: bool
     """False where data can be stopped but not changed or reviewed."""
 
-    async def placeholders(self, part: Part) -> Placeholders: ...
+    async def placeholders(self) -> Placeholders: ...
 
     def isolated(self) -> AbstractContextManager[None]:
         """Entered around a check or an action, so that a model which it calls is in no stream of the run."""
@@ -56,6 +56,8 @@ class Request:
     part: Part = "turn"
     act: bool = True
     """False where the caller decides on the verdicts itself, and no action runs."""
+    is_search: bool = False
+    """Whether this looks for the messages at fault in a history, so that only its receipts are used."""
     reviews: Reviews | None = None
     referenced_files: Collection[str | None] = ()
     """Ids of the files that `value` refers to. These ids do not cause a file to be sent again."""

@@ -116,6 +116,9 @@ class GraphContext(GuardContext):
     def thread_messages(self) -> list[BaseMessage]:
         return as_messages(self.task.messages())
 
+    def enclosing_messages(self) -> list[BaseMessage]:
+        return [each for task in self.tasks[1:] for each in task.messages() if isinstance(each, BaseMessage)]
+
     async def remove_from_thread(self, messages: Sequence[BaseMessage]) -> None:
         blocked = [each for each in messages if isinstance(each, BaseMessage)]
         await replace_in_thread(self.task, self.io, blocked)

@@ -20,7 +20,7 @@ from guardtrace.langgraph._messages import MESSAGES, history_of
 from guardtrace.langgraph._run import GraphRun, lineage
 
 FILE_FIELDS: Final = ("job_attachments", "inner_state")
-_STORED_FILES: Final = "guardrails_files"
+STORED_FILES: Final = "guardrails_files"
 
 
 async def run_files(
@@ -50,7 +50,7 @@ def files_in(fields: Mapping[str, Any], task: Task) -> list[Any]:
     )
     found = [*entries_of(fields.get("job_attachments")), *entries_of(inner_files or None)]
     for name, value in fields.items():
-        if name == _STORED_FILES:
+        if name == STORED_FILES:
             found += value
         elif name not in ("messages", "job_attachments") and not isinstance(value, str | int | None):
             found += _in_field(task, name, value)
@@ -67,7 +67,7 @@ async def input_of(task: Task, io: Awaiting) -> Mapping[str, Any]:
         saved = await call_saver(task.checkpointer, io, "list", where, filter={"source": "input"}, limit=1)
         await graph.thread_memory.load(io)
         if graph.thread_memory.get("input", "at", "") > (saved[0].checkpoint["id"] if saved else ""):
-            files = {_STORED_FILES: graph.thread_memory.get("input", "files")}
+            files = {STORED_FILES: graph.thread_memory.get("input", "files")}
             graph.input = dict.fromkeys(graph.thread_memory.get("input", "fields")) | files
         else:
             stored = saved[0].checkpoint["channel_values"].get(START) if saved else None

@@ -14,8 +14,8 @@ from guardtrace.conversation.prompt import PromptCheck
 from guardtrace.conversation.sequence import GuardSequence, Place
 from guardtrace.errors import GuardrailViolation
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._fields import differs, is_data
-from guardtrace.langgraph._files import FILE_FIELDS, files_in
+from guardtrace.langgraph._fields import check_new_values, values_in
+from guardtrace.langgraph._files import FILE_FIELDS, STORED_FILES, files_in, input_of
 from guardtrace.langgraph._messages import (
     MESSAGES,
     as_messages,
@@ -74,11 +74,19 @@ class StateCheck:
         if not self._context.act and any(result.is_enforced_violation for result in self._context.results):
             self._remove_judged()
 
-    async def check_other_fields(self, scope: Scope, names: Collection[str]) -> None:
-        """Check these fields at pre, apart from the messages."""
-        self._judged = ()
-        if self._choose_fields([name for name in names if is_data(self._state.get(name))]):
-            await self._check_fields((scope, "pre"))
+    async def check_input_fields(self, scope: Scope) -> None:
+        """Check the fields that the run was given values for, apart from the messages."""
+        self._judged, task = (), self._context.task
+        given = await input_of(task, self._context.io)
+        is_stored = STORED_FILES not in given  # Otherwise only the names are known.
+        fields = self._choose_fields([name for name in given if not is_stored or values_in(given[name])])
+        accumulated = [fields[name] for name in fields if is_stored and task.has_reducer(name)]
+        known = values_in(accumulated) - values_in([given[name] for name in fields])
+
+        async def check(data: dict[str, Any]) -> Any:
+            return await GuardSequence(self._context, [(scope, "pre")], data).run()
+
+        self._fields = dict.fromkeys(fields) | await check_new_values(check, fields, known)
 
     async def check_structured_answer(self) -> None:
         """Judge it if it holds a text that the model's last reply does not, since that reply has passed."""
@@ -86,7 +94,8 @@ class StateCheck:
             return
         end = MESSAGES.after_last(self.messages, "assistant")
         reply = MessageParts(MESSAGES, self.messages[max(end - 1, 0) : end]).parts.values
-        if not _texts_in(self._fields["structured_response"]) <= _texts_in([*map(parsed, reply)]):
+        answer = values_in(parsed(to_text(self._fields["structured_response"])))
+        if any(isinstance(each, str) for each in answer - values_in([*map(parsed, reply)])):
             await self._check_fields(("llm", "post"), ("agent", "post"))
 
     async def refuse(self, violation: GuardrailViolation) -> bool:
@@ -138,7 +147,7 @@ class StateCheck:
         return self._fields
 
     def _changed_fields(self) -> dict[str, Any]:
-        return {name: value for name, value in self._fields.items() if differs(value, self._state.get(name))}
+        return {name: value for name, value in self._fields.items() if _differs(value, self._state.get(name))}
 
     def _remove_judged(self) -> None:
         self.put(self._judged, MESSAGES.removed([self.messages[at] for at in self._judged], self.messages))
@@ -218,17 +227,6 @@ class StateCheck:
         return checked
 
 
-def _texts_in(data: Any) -> set[str]:
-    """The strings among the values of this data, at any depth."""
-    found, rest = set(), [parsed(to_text(data))]
-    while rest:
-        if isinstance(value := rest.pop(), str):
-            found.add(value)
-        elif isinstance(value, dict | list):
-            rest += value.values() if isinstance(value, dict) else value
-    return found
-
-
 def _is_generated(message: BaseMessage) -> bool:
     return isinstance(message, AIMessage) and bool(
         message.response_metadata or (message.id or "").startswith("lc_run")
@@ -242,3 +240,9 @@ def _working_tools(messages: Sequence[BaseMessage], has_structured_answer: bool)
     return {
         call["name"] or "" for reply in working for call in (*reply.tool_calls, *reply.invalid_tool_calls)
     }
+
+
+def _differs(now: Any, was: Any) -> bool:
+    if now is was:
+        return False
+    return type(now) is not type(was) or not isinstance(now, str | list | dict) or now != was

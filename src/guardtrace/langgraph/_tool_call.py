@@ -11,18 +11,18 @@ from typing import Any, Final
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager, Callbacks
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from guardtrace._core.driver import BLOCKING
-from guardtrace._core.payload import fields_of
-from guardtrace.conversation.message_check import rewrite_fields
+from guardtrace._core.payload import fields_of, with_fields
+from guardtrace.conversation.messages import REMOVED
 from guardtrace.conversation.model_call import ModelCall
 from guardtrace.conversation.sequence import GuardSequence
 from guardtrace.conversation.tool_call import ToolCall
 from guardtrace.errors import GuardrailViolation
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._fields import RUNNABLE_RESULTS, changed_part, is_data, with_changed_part
+from guardtrace.langgraph._fields import RUNNABLE_RESULTS, check_new_values, values_in
 from guardtrace.langgraph._files import FILE_FIELDS
 from guardtrace.langgraph._messages import MESSAGES, as_messages, history_of, refusal_metadata
 from guardtrace.langgraph._thread_edits import replace_in_thread, withdraw_call
@@ -100,37 +100,52 @@ class GraphToolCall(ToolCall):
             return await self.check_message(result, MESSAGES)
         return await super().check_result(result)
 
-    async def _check_command(self, command: Command[Any]) -> Command[Any]:
-        """A hand-off carries the whole state, so only what differs from the state is judged."""
-        self.can_defer &= not (command.goto or command.graph)  # No model's step of this agent may follow.
-        pairs = command.update if isinstance(command.update, list | tuple) else ()
-        update, state = dict(fields_of(command.update) or pairs), self.context.task.state()
+    async def _check_command(self, command: Command[Any]) -> Command[Any] | ToolMessage:
+        """A command that would lead away from a deferred stop gives way to a removal notice."""
+        notice = ToolMessage(REMOVED, tool_call_id=self.call_id or "", name=self.name)
+        targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+        try:
+            update = await self._check_update(command.update)
+            goto = [await self._check_send(each) if isinstance(each, Send) else each for each in targets]
+        except GuardrailViolation as violation:
+            if not self.defer(violation):
+                raise
+            return notice
+        if self.has_deferred and (command.goto or command.graph):
+            return notice
+        if any(map(operator.is_not, goto, targets)):
+            command = dataclasses.replace(command, goto=goto)
+        return command if update is command.update else dataclasses.replace(command, update=update)
+
+    async def _check_send(self, send: Send) -> Send:
+        checked = await self._check_update(send.arg)
+        return send if checked is send.arg else with_fields(send, {"arg": checked})
+
+    async def _check_update(self, update: Any) -> Any:
+        """A hand-off carries the whole state, so only what the state does not have yet is judged."""
+        if isinstance(update, list | tuple) and all(isinstance(each, tuple) for each in update):
+            fields = dict(update)
+        elif (fields := dict(fields_of(update) or {})) == {}:
+            is_history = isinstance(update, list) and all(isinstance(each, BaseMessage) for each in update)
+            name = "messages" if is_history else "value"
+            return (await self._check_update({name: update})).get(name)
+        state = self.context.task.state()
         stored = {getattr(each, "id", None): each for each in history_of(state)}
-        given = as_messages(history_of(update))
+        given = as_messages(history_of(fields))
         checked = [
             each if each.id and stored.get(each.id) == each else await self._check_written(each)
             for each in given
         ]
-        changes = {} if all(map(operator.is_, checked, given)) else {"messages": checked}
-        changes |= await self._check_fields(update, state)
-        return dataclasses.replace(command, update=update | changes) if changes else command
+        others = {name: value for name, value in fields.items() if _is_judged_field(name, value)}
+        rewritten = await check_new_values(self._check_data, others, values_in([*map(state.get, others)]))
+        if rewritten is others and all(map(operator.is_, checked, given)):
+            return update
+        kept = {name: value for name, value in fields.items() if name not in others}
+        return kept | rewritten | ({"messages": checked} if given else {})
 
-    async def _check_fields(self, update: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
-        """The fields of a command's update that an action has rewritten."""
-        names = [name for name in update if name not in ("messages", *FILE_FIELDS)]
-        names = [
-            name
-            for name in names
-            if not isinstance(update[name], int | float | None) and is_data(update[name])
-        ]
-        if not (parts := changed_part({name: update[name] for name in names}, state)):
-            return {}
+    async def _check_data(self, data: dict[str, Any]) -> Any:
         options: dict[str, Any] = {"guards": self.result_guards(), "input": self.arguments, "tool": self.name}
-        rewritten = await GuardSequence(self.context, self.result_places, parts, **options).run()
-        if rewritten is parts:
-            return {}
-        rewrite_fields(parts, rewritten)
-        return {name: with_changed_part(update.get(name), state.get(name), parts[name]) for name in parts}
+        return await GuardSequence(self.context, self.result_places, data, **options).run()
 
     async def _check_written(self, message: BaseMessage) -> BaseMessage:
         """A tool that writes an AI message speaks for the agent, so that meets the guards of a reply too."""
@@ -183,6 +198,10 @@ def without_arguments(caller: BaseMessage, call_ids: set[str | None]) -> BaseMes
         if call.arguments and call.id in call_ids:
             caller = MESSAGES.replace(caller, ("tool_calls", at, "args"), {})
     return caller
+
+
+def _is_judged_field(name: str, value: Any) -> bool:
+    return name not in ("messages", *FILE_FIELDS) and not isinstance(value, int | float)
 
 
 async def _result_of(returned: Any) -> Any:

@@ -18,7 +18,6 @@ from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.guards.actions import BlockAction
 from guardtrace.guards.guard import Guard, guards_of
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._files import input_of
 from guardtrace.langgraph._jobs import previous_update
 from guardtrace.langgraph._state import VERDICTS_FIELD, StateCheck
 from guardtrace.langgraph._step_node import StepNode
@@ -69,7 +68,7 @@ class _GuardNode(StepNode):
         try:
             await check.run(self.scope, self.stage)
             if checks_input and self not in context.graph_run.nodes_past_input:
-                await check.check_other_fields(self.scope, await input_of(context.task, context.io))
+                await check.check_input_fields(self.scope)
                 context.graph_run.nodes_past_input.add(self)
         except GuardrailViolation as violation:
             # LangGraph follows a plain edge whatever the node says, and that would lead on to the model.

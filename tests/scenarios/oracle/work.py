@@ -33,6 +33,10 @@ def repeats(scenario, record):
     for name, runs in record.runs.items():
         turn = scenario.turn(scenario.pieces[name].turn)
         fails = any(call.failure for call in turn.calls)
+        # The guarantee covers a subagent only if that has the middleware too, and this one has not.
+        is_inner = any(call.inner and call.inner.args.id == name for call in turn.calls)
+        if is_inner and scenario.form == "middleware" and turn.trouble == "outage":
+            continue
         if runs > 1 and turn.number not in cut_short and not (fails and scenario.form == "nodes"):
             yield Breach("a tool ran twice", f"{scenario.pieces[name].kind}: {name}, {runs} times")
     for (turn, *_), replies in record.replies.items():
@@ -55,6 +59,11 @@ def losses(scenario, record):
             continue
         if any(call.failure for call in turn.calls) or (turn.file and turn.file.flagged):
             continue
+        refuses_results = any(
+            each.action == "refuse" and each.place == ("llm", "pre") for each in scenario.guards
+        )
+        if end.kind == "refused" and refuses_results and any(call.result.flagged for call in turn.calls):
+            continue  # The refusal takes the place of the model's call that would have read the others.
         asked = [each for each in record.arrivals if each.receiver == "model" and each.turn == number]
         read = {seen.id for arrival in asked for seen in arrival.sightings}
         for call in turn.calls if scenario.form in ONE_LIST_FORMS and turn.decision != "flagged edit" else ():

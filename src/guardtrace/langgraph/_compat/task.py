@@ -188,8 +188,10 @@ class Task:
 
     def replacement(self, name: str, value: Any) -> Any:
         """The update that sets a state field to this value, past its reducer if it has one."""
-        reduces = isinstance(self.channels.get(name), BinaryOperatorAggregate | DeltaChannel)
-        return Overwrite(value) if reduces else value
+        return Overwrite(value) if self.has_reducer(name) else value
+
+    def has_reducer(self, name: str) -> bool:
+        return isinstance(self.channels.get(name), BinaryOperatorAggregate | DeltaChannel)
 
     def merges_messages_by_id(self) -> bool:
         channel = self.channels.get("messages")
