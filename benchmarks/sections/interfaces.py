@@ -31,7 +31,7 @@ TEXT_ONLY = {  # Here uipath-langchain sends no files. Each checks the input and
 
 def run(bench: Bench) -> Iterator[Result]:
     def row(interface: Interface, case: inputs.Case) -> dict[str, float]:
-        totals = bench.cpu_ms(interface.contenders(bench, case), rounds=7, seconds=0.08)
+        totals = bench.cpu_ms(interface.contenders(bench, case), rounds=15, seconds=0.1)
         return totals | added(totals)
 
     with_files = inputs.typical()
