@@ -57,7 +57,7 @@ def _outline(data: Any, known: Container[Any], parents: tuple[int, ...] = ()) ->
     """The data in dicts and lists, with nothing but its new strings and numbers. None if it has none."""
     if isinstance(data, str | int | float):
         return None if data == "" or data in known else data
-    if id(data) in parents or is_machinery(data):
+    if data is None or id(data) in parents or (type(data) not in (dict, list) and is_machinery(data)):
         return None
     parents = (*parents, id(data))
     if (fields := fields_of(data)) is not None:

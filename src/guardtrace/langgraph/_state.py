@@ -79,7 +79,10 @@ class StateCheck:
         self._judged, task = (), self._context.task
         given = await input_of(task, self._context.io)
         is_stored = STORED_FILES not in given  # Otherwise only the names are known.
-        fields = self._choose_fields([name for name in given if not is_stored or values_in(given[name])])
+        names = [name for name in given if name not in _NOT_DATA]
+        fields = self._choose_fields([name for name in names if not is_stored or values_in(given[name])])
+        if not fields:
+            return
         accumulated = [fields[name] for name in fields if is_stored and task.has_reducer(name)]
         known = values_in(accumulated) - values_in([given[name] for name in fields])
 
