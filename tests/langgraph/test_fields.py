@@ -119,6 +119,11 @@ def test_what_a_hand_off_sends_is_judged(run, said, masked):
     assert received == [masked]
 
 
+def test_what_is_sent_keeps_its_class():
+    send = guardrail(mask(stage="post"))(lambda: Command(goto=Send("next", Profile(mail=ANN))))
+    assert send().goto[0].arg == Profile(mail=MASKED)
+
+
 def test_a_command_may_update_a_state_that_is_a_list_of_messages():
     _, act = commanding(lambda result, _: Command(update=[result(ANN)]))
     graph = StateGraph(Annotated[list, operator.add]).add_edge(START, "tools")

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import operator
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Final
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager, Callbacks
@@ -141,7 +141,10 @@ class GraphToolCall(ToolCall):
         if rewritten is others and all(map(operator.is_, checked, given)):
             return update
         kept = {name: value for name, value in fields.items() if name not in others}
-        return kept | rewritten | ({"messages": checked} if given else {})
+        changed = kept | rewritten | ({"messages": checked} if given else {})
+        if isinstance(update, Mapping | list | tuple):
+            return changed
+        return with_fields(update, dict.fromkeys(fields) | changed)
 
     async def _check_data(self, data: dict[str, Any]) -> Any:
         options: dict[str, Any] = {"guards": self.result_guards(), "input": self.arguments, "tool": self.name}
