@@ -20,7 +20,7 @@ def test_an_embedding_model_gets_the_masked_turn(run, said, masked):
     class Embeddings(DeterministicFakeEmbedding):
         def embed_query(self, text):
             embedded.append(text)
-            return super().embed_query(text)
+            return [0.0] * self.size
 
     @dynamic_prompt
     def retrieve(request):
