@@ -33,7 +33,10 @@ logger.addFilter(lambda record: not (isinstance(record.args, tuple) and record.a
 
 class _Model(BaseChatModel):
     reply: AIMessage
-    _llm_type = "canary"
+
+    @property
+    def _llm_type(self) -> str:
+        return "canary"
 
     def bind_tools(self, tools: Any, **options: Any) -> Any:
         return self
