@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from langgraph.channels import LastValue
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.constants import START, TAG_HIDDEN
 from langgraph.graph import StateGraph
 
@@ -26,7 +26,9 @@ def guard_graph(graph: Graph, guards: Sequence[Guard]) -> Graph:
     if isinstance(graph.output_channels, str):
         raise ConfigError("a guarded graph needs a state with named fields")
     guarded = GuardedGraph.__new__(GuardedGraph)
-    channels = {**graph.channels, SEEN_REPLIES: LastValue(object, SEEN_REPLIES)}
+    # Unlike LastValue, this lets parallel nodes write to it in one step.
+    seen_replies: BinaryOperatorAggregate[Any] = BinaryOperatorAggregate(Any, lambda _, latest: latest)
+    channels = {**graph.channels, SEEN_REPLIES: seen_replies}
     vars(guarded).update(vars(graph), channels=channels, schema_to_mapper=dict(graph.schema_to_mapper))
     guarded.nodes = {name: node.copy({"writers": list(node.writers)}) for name, node in graph.nodes.items()}
     start = guarded.nodes[START]
@@ -38,7 +40,7 @@ def guard_graph(graph: Graph, guards: Sequence[Guard]) -> Graph:
         del start.writers[1:]
         guarded.attach_edge(START, STEP_NAMES["pre"])
     if _attach(guarded, graph, guards, "post", graph.output_channels):
-        start.writers.insert(0, EntryWriter())
+        start.writers.insert(0, EntryWriter(guards))
         for source in graph.nodes:  # From every node, since a run may enter at any of them.
             guarded.attach_edge(source, STEP_NAMES["post"])
     # UiPath's runtime, for one, compiles a graph's builder again with a checkpointer of its own.

@@ -25,7 +25,15 @@ from guardtrace.langgraph._compat.task import Task, key_of
 from guardtrace.langgraph._context import GraphContext
 from guardtrace.langgraph._graph.commands import check_command
 from guardtrace.langgraph._graph.draft import Draft
-from guardtrace.langgraph._graph.steps import HELD_RUN_KEY, STEP_NAMES, Builder, Graph, HeldRun, Step
+from guardtrace.langgraph._graph.steps import (
+    HELD_RUN_KEY,
+    STEP_NAMES,
+    Builder,
+    Graph,
+    HeldRun,
+    Step,
+    for_resumed_run,
+)
 from guardtrace.langgraph._jobs import is_middleware_step
 from guardtrace.langgraph._messages import MESSAGES, as_messages
 from guardtrace.langgraph._run import GraphRun
@@ -110,6 +118,8 @@ class GuardedGraph(Graph):
         """What to run for the caller: the graph itself, or after a held run, a presenter of its output."""
         graph: Graph = object.__new__(CompiledStateGraph)
         graph.__dict__ = self.__dict__
+        if isinstance(input, Command | None) and STEP_NAMES["post"] in self.nodes:
+            graph.__dict__ = {**self.__dict__, "nodes": for_resumed_run(self.nodes)}
         if isinstance(input, Command):
             input = await check_command(self.step.guards, io, graph, input, config)
         presenter = self.step.presenter
@@ -158,9 +168,12 @@ class GuardedGraph(Graph):
             with listeners.inheriting(config):
                 chunks = await io.call(graph, "invoke", input, config, **options)
         except BaseException as error:
-            if draft and not (run.blocked and not resumes):
-                # A resumed run must not stay paused, and an enclosing graph decides for itself what it shows.
-                settled = is_nested or (resumes and isinstance(error, GuardrailViolation))
+            # A block must end a pause, and remove inherited replies, which would fail every later turn too.
+            blocked_at = error.stage if isinstance(error, GuardrailViolation) else None
+            must_store = resumes or (run.inherits_replies and blocked_at == "post")
+            if draft and (must_store or not run.blocked):
+                # An enclosing graph decides for itself what it shows.
+                settled = is_nested or (must_store and blocked_at is not None)
                 await _store(draft.commit(io) if settled else draft.set_aside(io, config))
             raise
         updates = [chunk for mode, chunk in chunks if mode == "updates"]

@@ -1,22 +1,24 @@
 """The steps that a guarded graph gains, and the hidden fields in which they keep track of a thread."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
 from langchain_core.runnables import Runnable
 from langgraph.channels import Topic
+from langgraph.constants import START
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Send
 
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.payload import fields_of
+from guardtrace.conversation.messages import REMOVED
 from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._compat.task import Task
 from guardtrace.langgraph._context import GraphContext
-from guardtrace.langgraph._messages import as_messages, history_of
+from guardtrace.langgraph._messages import MESSAGES, as_messages, history_of
 from guardtrace.langgraph._run import GraphRun
 from guardtrace.langgraph._state import StateCheck, reply_keys
 from guardtrace.langgraph._step_node import StepNode
@@ -41,19 +43,54 @@ class HeldRun:
     guards: Sequence[Guard]
     blocked: bool = False
     check: StateCheck | None = None
+    inherits_replies: bool = False
+    """Whether an unfinished run has left replies in the thread, which are now this run's output too."""
+
+    @classmethod
+    def of(cls, task: Task, guards: Sequence[Guard]) -> "HeldRun":
+        """The run of the graph that has these guards. If it is not held, nobody reads what is reported."""
+        held = task.settings.get(HELD_RUN_KEY)
+        return held if isinstance(held, HeldRun) and held.guards is guards else cls(guards)
 
 
+@dataclass(eq=False, repr=False)
 class EntryWriter(StepNode):
     """Notes what a run begins with, for the step at its end."""
 
+    guards: Sequence[Guard]
+
     async def step(self, io: Awaiting, state: Any) -> Any:
         async with GraphContext((), io) as context:
-            # What an unfinished run has left in the thread is still to be checked.
+            task = context.task
+            history = as_messages(history_of(task.read(["messages"])))
             if (seen := _seen_replies(context)) is None:
-                seen = _keys_of_replies(context, history_of(context.task.read(["messages"])))
+                seen = _keys_of_replies(context, history)
+            else:
+                replies = _keys_of_replies(context, [each for each in history if each.text != REMOVED])
+                HeldRun.of(task, self.guards).inherits_replies = not set(replies).issubset(seen)
             given = _keys_of_replies(context, history_of(fields_of(state) or {}))
-            context.task.write(SEEN_REPLIES, list(dict.fromkeys([*seen, *given])))
+            task.write(SEEN_REPLIES, list(dict.fromkeys([*seen, *given])))
         return state
+
+
+class ResumeWriter(StepNode):
+    """Notes the earlier turns' replies for a run that began without the guard, as before a deploy."""
+
+    async def step(self, io: Awaiting, state: Any) -> Any:
+        async with GraphContext((), io) as context:
+            if _seen_replies(context) is None:
+                history = as_messages(history_of(context.task.read(["messages"])))
+                earlier_turns = history[: MESSAGES.after_last(history, "user")]
+                context.task.write(SEEN_REPLIES, _keys_of_replies(context, earlier_turns))
+        return state
+
+
+def for_resumed_run(nodes: Mapping[str, Any]) -> dict[str, Any]:
+    """A resumed run does not pass the start, and any of the graph's own nodes may be its first."""
+    changed = dict(nodes)
+    for name in nodes.keys() - {START, STEP_NAMES["post"]}:
+        changed[name] = nodes[name].copy({"writers": [ResumeWriter(), *nodes[name].writers]})
+    return changed
 
 
 @dataclass(eq=False, repr=False)
@@ -70,8 +107,7 @@ class Step(StepNode):
         task = context.task
         if self.stage == "post" and _has_sends(task):
             return None
-        held = task.settings.get(HELD_RUN_KEY)
-        held = held if isinstance(held, HeldRun) and held.guards is self.guards else HeldRun(self.guards)
+        held = HeldRun.of(task, self.guards)
         check = held.check = StateCheck(context, task.read(self.fields))
         seen = set(_seen_replies(context) or ()) if self.stage == "post" else None
         try:
