@@ -4,14 +4,17 @@ import asyncio
 import contextvars
 import gc
 import json
+import socket
 import threading
 import weakref
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from langchain.agents import create_agent
+from yarl import URL
 
 from guardtrace import Guard, GuardrailClient
+from guardtrace._uipath.pool import Pool
 from guardtrace.langgraph import GuardrailMiddleware, guardrail
 from tests.langgraph.agents import Scripted
 from tests.support import judge
@@ -114,3 +117,19 @@ async def test_a_kept_client_reuses_its_connection_and_keeps_nothing_of_the_call
         requests = [await asyncio.create_task(handle()) for _ in range(3)]
         await once_collected(lambda: not any(request() for request in requests))
         assert (len(server.opened), server.closed) == (1, [])
+
+
+async def test_the_error_of_a_cancelled_request_does_not_keep_a_closed_pools_connections(server):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        answering, hanging = URL(server.url), URL(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        pool = Pool(2)
+        pool.prepare(answering)
+        pool.prepare(hanging)
+        await pool.send("POST", answering, [b"{}"], {})
+        with pytest.raises(TimeoutError) as kept:
+            async with asyncio.timeout(0.05):
+                await pool.send("POST", hanging, [b"{}"], {})
+        pool.close()
+        await once_collected(lambda: server.closed)
+        assert server.closed == server.opened
+        assert kept.value.__cause__.__traceback__  # Referred to until now.

@@ -81,6 +81,8 @@ class Pool:
                 return Response(response.status, response.headers, bytes(content))
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
             return _failure(error)
+        finally:
+            del held  # An error's traceback keeps this frame, and would keep a released session open.
 
     async def aclose(self) -> None:
         held = self._sessions.pop(asyncio.get_running_loop(), None)
