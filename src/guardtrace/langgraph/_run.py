@@ -62,6 +62,10 @@ class GraphRun:
         self.nodes_past_input: set[object] = set()
         """The pre nodes that have checked the input's other fields."""
         self.refused_calls: set[str | None] = set()
+        self.message_edits: dict[str, list[list[Any]]] = {}
+        """By a checkpoint's id: the changes to its messages that this run has left for the next."""
+        self.writes_before_edits: dict[str, list[tuple[str, Any]]] = {}
+        """By a checkpoint's id: the pending writes that those changes follow."""
         self.was_input_refused = False
         self.invalid_answers = 0
         """How often a mask has made a structured answer invalid."""

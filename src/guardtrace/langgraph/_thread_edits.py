@@ -9,12 +9,13 @@ from typing import Any, Final
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from guardtrace._core.driver import Awaiting
 from guardtrace.errors import GuardrailViolation
-from guardtrace.langgraph._compat.task import NO_TASK_ID, Task
+from guardtrace.langgraph._compat.task import NO_TASK_ID, Task, call_saver, would_deadlock
 from guardtrace.langgraph._messages import MESSAGES, as_messages
-from guardtrace.langgraph._run import lineage
+from guardtrace.langgraph._run import GraphRun, lineage
 from guardtrace.langgraph._store import log_failed_write, put_writes
 
 WITHDRAWN: Final = "[A guardrail stopped this step"
@@ -88,6 +89,34 @@ async def _leave_for_next_run(task: Task, io: Awaiting, update: Any) -> None:
     """LangGraph applies this when a run next starts from the present checkpoint, and `get_state` shows it."""
     try:
         if task.checkpointer is not None:
-            await put_writes(task.checkpointer, io, task.checkpoint, [("messages", update)], NO_TASK_ID)
+            writes = [("messages", update)]
+            # A step takes any number of updates that are merged by id, but only one of the whole list.
+            if isinstance(update, list) and task.merges_messages_by_id():
+                writes = await _with_earlier_writes(task, io, update)
+            await put_writes(task.checkpointer, io, task.checkpoint, writes, NO_TASK_ID)
     except Exception as error:  # The violation is what the caller must get.
         log_failed_write(error)
+
+
+async def _with_earlier_writes(task: Task, io: Awaiting, update: list[BaseMessage]) -> list[tuple[str, Any]]:
+    """A checkpointer keeps only the first write at each position, so a further one must come after those."""
+    run, checkpoint = GraphRun.of(task), task.checkpoint["configurable"]["checkpoint_id"]
+    edits = run.message_edits.setdefault(checkpoint, [])
+    # A parallel call that is refused later must not bring a withdrawn message's calls back.
+    withdrawn_ids = {each.id for edit in edits for each in edit if each.text.startswith(WITHDRAWN)}
+    edits.append([each for each in update if each.id not in withdrawn_ids])
+    if checkpoint not in run.writes_before_edits:
+        run.writes_before_edits.setdefault(checkpoint, await _stored_writes(task, io))
+    return [*run.writes_before_edits[checkpoint], *(("messages", edit) for edit in edits)]
+
+
+async def _stored_writes(task: Task, io: Awaiting) -> list[tuple[str, Any]]:
+    """Those of no task: an earlier run's edits, or a `Command`'s update. A resume value has no position."""
+    if would_deadlock(task.checkpointer, io):
+        return []
+    saved = await call_saver(task.checkpointer, io, "get_tuple", task.checkpoint)
+    return [
+        (channel, value)
+        for writer, channel, value in (saved and saved.pending_writes) or ()
+        if writer == NO_TASK_ID and channel not in WRITES_IDX_MAP
+    ]
