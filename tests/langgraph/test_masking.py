@@ -5,13 +5,15 @@ import json
 import uuid
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain.agents import create_agent
+from langchain.agents.middleware import before_model
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from guardtrace import Guard, GuardrailClient, GuardrailViolation, MaskAction, pii
 from guardtrace.guards import placeholders
-from guardtrace.langgraph import guardrail
+from guardtrace.langgraph import GuardrailMiddleware, guardrail
 from tests.langgraph.agents import Scripted, build, call, echo_tool, stored, thread
 from tests.langgraph.received import REMOVED, WITHHELD, all_seen, last_prompt
 from tests.langgraph.test_streaming import ROUTES
@@ -212,3 +214,16 @@ def test_a_turn_that_was_blocked_leaves_no_placeholder_for_two_values(run, mask,
     monkeypatch.setattr(placeholders, "_by_thread", first)  # The next turn comes to the first process again.
     run(agent, ANN)
     assert last_prompt(model)[-3::2] == ["[Email_2]", "[Email_1]"]
+
+
+def test_a_placeholder_that_other_middleware_trims_away_goes_to_no_other_value(run):
+    @before_model
+    def keep_last(state, runtime):
+        return {"messages": [RemoveMessage(each.id) for each in state["messages"][:-1]]}
+
+    guards = GuardrailMiddleware(
+        Guard(pii(["Email"], local=True), MaskAction(), scopes=["agent"], stage="post")
+    )
+    agent = create_agent(Scripted(replies=[BOB]), middleware=[guards, keep_last])
+    transcript = [HumanMessage("Who wrote?"), AIMessage("[Email_1]"), HumanMessage("Who else?")]
+    assert run(agent, transcript, NO_THREAD)["messages"][-1].text == "[Email_2]"

@@ -31,6 +31,8 @@ class AgentProgress:
     has_called_model: bool = False
     deferred_stop: GuardrailViolation | GuardrailError | None = None
     """A stop in the user's turn or in a tool's result. The model's step raises it, or says its refusal."""
+    first_messages: Sequence[Message] = ()
+    """The conversation as the turn entered, before other code could trim or summarise it."""
 
 
 class GuardContext:
@@ -100,6 +102,8 @@ class GuardContext:
         placeholders = (await self.thread_memory.placeholders(self.io)).view()
         self.reserve(placeholders, self.thread_messages() if self.messages is None else self.messages)
         self.reserve(placeholders, self.enclosing_messages())
+        if not self.thread_memory.is_stored:
+            self.reserve(placeholders, self.progress.first_messages)
         return placeholders
 
     def reserve(self, placeholders: Placeholders, messages: Sequence[Message]) -> None:
