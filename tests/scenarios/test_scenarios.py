@@ -35,6 +35,12 @@ def test_every_guard_keeps_its_promise_in_seeded_scenarios(form, service, caplog
     assert tally.outcomes.keys() >= {"answered", "blocked", *rarer}
 
 
+@pytest.mark.parametrize("seed", [7387, 8542, 11087, 13497])
+def test_rare_scenarios_that_the_short_run_does_not_reach(seed, service):
+    breaches, story = account(seed, service)
+    assert not breaches, story
+
+
 def test_a_seed_always_gives_the_same_scenario():
     assert plan(7) == plan(7) != plan(8)
 

@@ -84,12 +84,13 @@ class History:
     async def _start_searches(self, guards: Sequence[Guard], searches: dict[Guard, HistorySearch]) -> None:
         """Guards are asked at once, up to the first that may change what the others see."""
         for guard in guards:
+            receipts, unjudged = self._receipts_of(guard)
             if guard not in searches:
-                unjudged = [at for at in self._receipts_of(guard)[1] if at not in self.unjudged_system]
+                unjudged = [at for at in unjudged if at not in self.unjudged_system]
                 scope = next(scope for scope in self._scopes if guard.applies(scope, "pre"))
                 searches[guard] = HistorySearch(self._context, guard, scope, self._messages, unjudged)
                 await searches[guard].start()
-            if guard.rewrites:
+            if guard.rewrites or any(UNREAD in each for each in receipts.values()):
                 break
 
     def _keys_outside_cleared_batches(self) -> dict[int, list[bytes]]:
