@@ -239,5 +239,6 @@ async def _check_thread(context: GraphContext) -> None:
     if changed := [(old, new) for old, new in zip(messages, checked, strict=True) if new is not old]:
         await replace_in_thread(context.task, context.io, *zip(*changed, strict=True))
         raise ConfigError(
-            "other middleware was about to show a model messages that a guard has removed or changed"
+            "other middleware was about to show a model messages that a guard has removed or changed; "
+            "list GuardrailMiddleware before it, or decorate the model that it calls"
         )
