@@ -216,7 +216,8 @@ def test_a_turn_that_was_blocked_leaves_no_placeholder_for_two_values(run, mask,
     assert last_prompt(model)[-3::2] == ["[Email_2]", "[Email_1]"]
 
 
-def test_a_placeholder_that_other_middleware_trims_away_goes_to_no_other_value(run):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_placeholder_that_other_middleware_trims_away_goes_to_no_other_value(run, is_stored):
     @before_model
     def keep_last(state, runtime):
         return {"messages": [RemoveMessage(each.id) for each in state["messages"][:-1]]}
@@ -224,6 +225,7 @@ def test_a_placeholder_that_other_middleware_trims_away_goes_to_no_other_value(r
     guards = GuardrailMiddleware(
         Guard(pii(["Email"], local=True), MaskAction(), scopes=["agent"], stage="post")
     )
-    agent = create_agent(Scripted(replies=[BOB]), middleware=[guards, keep_last])
+    saver, config = (InMemorySaver(), thread()) if is_stored else (None, NO_THREAD)
+    agent = create_agent(Scripted(replies=[BOB]), middleware=[guards, keep_last], checkpointer=saver)
     transcript = [HumanMessage("Who wrote?"), AIMessage("[Email_1]"), HumanMessage("Who else?")]
-    assert run(agent, transcript, NO_THREAD)["messages"][-1].text == "[Email_2]"
+    assert run(agent, transcript, config)["messages"][-1].text == "[Email_2]"

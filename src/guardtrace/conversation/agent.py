@@ -16,7 +16,7 @@ async def check_turn(context: GuardContext, messages: Sequence[Message]) -> list
     A refusal is left for the model's step to say, so the turn comes back with removal notices.
     """
     prompt = PromptCheck(context, ("agent", "llm"))
-    context.progress.first_messages = messages
+    context.progress.messages_at_entry = messages
     try:
         return await prompt.run(messages, parallel="skip")
     except GuardrailViolation as violation:

@@ -31,7 +31,7 @@ class AgentProgress:
     has_called_model: bool = False
     deferred_stop: GuardrailViolation | GuardrailError | None = None
     """A stop in the user's turn or in a tool's result. The model's step raises it, or says its refusal."""
-    first_messages: Sequence[Message] = ()
+    messages_at_entry: Sequence[Message] = ()
     """The conversation as the turn entered, before other code could trim or summarise it."""
 
 
@@ -100,10 +100,10 @@ class GuardContext:
     async def placeholders(self) -> Placeholders:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""
         placeholders = (await self.thread_memory.placeholders(self.io)).view()
-        self.reserve(placeholders, self.thread_messages() if self.messages is None else self.messages)
-        self.reserve(placeholders, self.enclosing_messages())
-        if not self.thread_memory.is_stored:
-            self.reserve(placeholders, self.progress.first_messages)
+        current = self.thread_messages() if self.messages is None else self.messages
+        shown = [*current, *self.enclosing_messages(), *self.progress.messages_at_entry]
+        distinct = {id(message): message for message in shown}
+        self.reserve(placeholders, list(distinct.values()))
         return placeholders
 
     def reserve(self, placeholders: Placeholders, messages: Sequence[Message]) -> None:
