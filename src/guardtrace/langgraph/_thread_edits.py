@@ -106,12 +106,16 @@ async def _with_earlier_writes(task: Task, io: Awaiting, update: list[BaseMessag
     withdrawn_ids = {each.id for edit in edits for each in edit if each.text.startswith(WITHDRAWN)}
     edits.append([each for each in update if each.id not in withdrawn_ids])
     if checkpoint not in run.writes_before_edits:
+        # Parallel calls may both read. The first result stands, since a later one may include our edits.
         run.writes_before_edits.setdefault(checkpoint, await _stored_writes(task, io))
     return [*run.writes_before_edits[checkpoint], *(("messages", edit) for edit in edits)]
 
 
 async def _stored_writes(task: Task, io: Awaiting) -> list[tuple[str, Any]]:
-    """Those of no task: an earlier run's edits, or a `Command`'s update. A resume value has no position."""
+    """The checkpoint's pending writes that belong to no task: an earlier run's edits or a `Command`'s update.
+
+    A resume value is left out, because checkpointers store it at a fixed position of its own.
+    """
     if would_deadlock(task.checkpointer, io):
         return []
     saved = await call_saver(task.checkpointer, io, "get_tuple", task.checkpoint)
