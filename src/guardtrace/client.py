@@ -19,7 +19,8 @@ from guardtrace._uipath.bulk import Bulk
 from guardtrace._uipath.pool import Pool
 from guardtrace._uipath.service import Service
 from guardtrace._uipath.settings import load_settings
-from guardtrace.checks.validators import AnyCheck, RemoteCheck, as_check
+from guardtrace.checks.remote import RemoteCheck
+from guardtrace.checks.validators import AnyCheck, as_check
 from guardtrace.conversation.enforce import enforce
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards.guard import Guard

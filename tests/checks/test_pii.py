@@ -163,6 +163,6 @@ async def test_a_long_search_meets_the_deadline():
 
 
 async def test_the_services_check_locates_the_entities_that_the_detectors_know(client):
-    verdict = await client.evaluate(pii(["Person", "Email"]).locator(), "Ann: ann@example.com, 192.0.2.1")
+    verdict = await client.evaluate(pii(["Person", "Email"]).locator, "Ann: ann@example.com, 192.0.2.1")
     assert verdict.findings == (Finding("Email", 5, 20),)
-    assert pii("Person").locator() is harmful_content().locator() is None
+    assert pii("Person").locator is harmful_content().locator is None

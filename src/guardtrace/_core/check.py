@@ -62,6 +62,11 @@ class Check:
         return self.validator in ("prompt_injection", "user_prompt_attacks")
 
     @functools.cached_property
+    def locator(self) -> "Check | None":
+        """For a check whose verdicts have no findings, another that can say where the violation lies."""
+        return None
+
+    @functools.cached_property
     def version(self) -> str:
         """A short digest that changes when the check's definition does."""
         return digest(self.validator, self.describe())[:12]

@@ -1,25 +1,21 @@
 """The validators of UiPath's service."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from uipath.platform import guardrails as uipath
 from uipath.platform.guardrails.guardrails import EnumParameterValue, ValidatorParameter
 
-from guardtrace._core.check import BOTH_STAGES, Check, Decision
-from guardtrace._core.driver import Awaiting
-from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.check import BOTH_STAGES, Check
 from guardtrace._core.files import read_scope
 from guardtrace._core.words import as_list, spelled
 from guardtrace._local.judging import Rubric
-from guardtrace._uipath.inquiry import Inquiry
-from guardtrace._uipath.wire import Definition, Failure
+from guardtrace._uipath.wire import Definition
 from guardtrace.checks import local_pii
 from guardtrace.checks.chat_model import ChatModel
 from guardtrace.checks.local_pii import LocalPiiCheck
 from guardtrace.checks.model_judge import model_judge
+from guardtrace.checks.remote import RemoteCheck
 from guardtrace.checks.uipath_custom import uipath_custom
 from guardtrace.errors import ConfigError
 from guardtrace.telemetry.facts import AppliesTo
@@ -32,41 +28,6 @@ _SERVED_STAGES: Final[dict[str, tuple[Stage, ...]]] = {
 }
 _ENTITIES: Final = [each.value for each in (*uipath.PIIDetectionEntityType, *uipath.HarmfulContentEntityType)]
 _DETECTION_SCOPES: Final[dict[AppliesTo, str]] = {"prompts": "Text", "files": "Files", "both": "Both"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class RemoteCheck(Check):
-    """A check that the service decides. `definition` is the same check as uipath-platform models it."""
-
-    definition: uipath.BuiltInValidatorGuardrail = field(repr=False)
-    wire: Definition = field(repr=False)
-
-    remote: ClassVar[bool] = True
-    portable: ClassVar[bool] = True
-
-    def describe(self) -> object:
-        return [self.wire.byo_name, self.wire.parameters]
-
-    async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
-        answer = await io.run(Inquiry(self.wire, evaluation, await evaluation.text(io)).decide())
-        if isinstance(answer, Failure):
-            raise answer.error()
-        return answer
-
-    def locator(self) -> Check | None:
-        """For a PII check, the local check for those of its entities that the local detectors know.
-
-        The service says that a text has personal data, but not where. None if nothing can be located.
-        """
-        return self._locator
-
-    @functools.cached_property
-    def _locator(self) -> Check | None:
-        if self.validator != "pii_detection":
-            return None
-        stated = [each["value"] for each in self.wire.parameters if each["id"] == "entities"]
-        known = local_pii.known_among(entity for value in stated for entity in as_list(value or ()))
-        return LocalPiiCheck(name=self.name, validator=local_pii.VALIDATOR, entities=known) if known else None
 
 
 AnyCheck: TypeAlias = (

@@ -31,7 +31,7 @@ class MaskAction(Action):
         verdict, locator = firing.verdict, None
         if any(file.status == "flagged" for file in verdict.files):
             raise firing.blocked(detail="a file was flagged, and files cannot be masked")
-        if not verdict.findings and (locator := getattr(firing.check, "locator", lambda: None)()):
+        if not verdict.findings and (locator := firing.check.locator):
             located = await firing.judge(locator, firing.data, firing.request.text, False)
             verdict = verdict if located is None else located
         masked = await self._masked(firing, verdict.findings)
