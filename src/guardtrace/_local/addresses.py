@@ -5,20 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-_UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-"""Scripts whose words touch an address without a space: Thai, Lao, Burmese, Khmer, and those of East Asia."""
-_MARKS: Final = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
-"""Accents and Indic vowel signs, which are not word characters to `re`."""
-_LETTER: Final = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
+from guardtrace._local.spelling import MARKS, UNSPACED
+
+_LETTER: Final = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
 _LABEL: Final = rf"(?:{_LETTER}|[_-]){{1,63}}+"
 
 _UNSPACED_ENDINGS: Final = "中国|中國|公司|网络|广告|香港|台灣|台湾|みんな|コム|한국|ไทย"
 _MAIL_DOMAIN: Final = re.compile(
     rf"@(?:(?:{_LABEL}\.){{1,8}}(?P<ending>xn--[a-z0-9-]{{2,59}}|(?:(?!\d){_LETTER}){{2,24}}+)"
-    rf"|[{_UNSPACED}]{{1,63}}+\.(?:{_UNSPACED_ENDINGS}|[a-z]{{2,24}})|\[[\d.]{{7,15}}\])"
+    rf"|[{UNSPACED}]{{1,63}}+\.(?:{_UNSPACED_ENDINGS}|[a-z]{{2,24}})|\[[\d.]{{7,15}}\])"
 )
 _MAILBOX_BACKWARDS: Final = re.compile(
-    rf"(?:{_LETTER}|[_%+&-]|\.(?!\.)|['\u2019](?={_LETTER}))++|[{_UNSPACED}]++|\"[\w .]{{1,62}}\""
+    rf"(?:{_LETTER}|[_%+&-]|\.(?!\.)|['\u2019](?={_LETTER}))++|[{UNSPACED}]++|\"[\w .]{{1,62}}\""
 )
 _FILE_ENDINGS: Final = frozenset(
     [
@@ -43,9 +41,9 @@ _MAX_MAILBOX: Final = 256
 
 _URL_START: Final = re.compile(r"(?:[hH][tT][tT][pP][sS]?|[sS]?[fF][tT][pP][sS]?)://(?=[\w\[])|(?i:www)\.")
 _NOT_IN_URL: Final = r"\s<>\"`\\|^{}\x00-\x1f\u2014\u2018-\u201f\u2026\u00ab\u00bb\u3001-\u303f\uff00-\uff65"
-_PATH: Final = rf"(?:[^][(){_NOT_IN_URL}{_UNSPACED}]|(?<=[/=#_(-])[{_UNSPACED}]++)"
+_PATH: Final = rf"(?:[^][(){_NOT_IN_URL}{UNSPACED}]|(?<=[/=#_(-])[{UNSPACED}]++)"
 _HOST: Final = re.compile(
-    rf"(?:[\w.%:+-]{{1,256}}@)?(?:\[[0-9a-fA-F:.]{{2,45}}\]|(?:{_LETTER}|[._-]|[{_UNSPACED}]{{1,63}}+(?=\.\w)"
+    rf"(?:[\w.%:+-]{{1,256}}@)?(?:\[[0-9a-fA-F:.]{{2,45}}\]|(?:{_LETTER}|[._-]|[{UNSPACED}]{{1,63}}+(?=\.\w)"
     rf"|(?<=\.)(?:{_UNSPACED_ENDINGS}))++)"
 )
 # Brackets count only in pairs: a lone one was opened before the URL.
