@@ -72,20 +72,21 @@ def bare_links(text: str, markup_ends: Mapping[int, int]) -> Iterator[Link]:
         if scheme.start() in markup_ends:
             done = max(scheme.end(), markup_ends[scheme.start()])
             continue
-        links = list(_after_scheme(scheme))
+        links = _after_scheme(scheme)
         yield from links
         done = max([scheme.end(), *(link.end for link in links)])
     yield from _domains(text, done, len(text))
 
 
-def _after_scheme(scheme: re.Match[str]) -> Iterator[Link]:
+def _after_scheme(scheme: re.Match[str]) -> list[Link]:
     """Renderers disagree about punctuation before an @, so there may be two readings."""
-    text, start = scheme.string, scheme.start()
-    if not text[scheme.end() : scheme.end() + 1].isspace():
-        yield Link(start, scheme.end(), ())  # It may be unfinished, and have no host yet.
+    text, start, links = scheme.string, scheme.start(), []
     for rest in (_AFTER_HOSTLESS_SCHEME,) if scheme["hostless"] else (_AFTER_SCHEME, _AFTER_ANY_USER):
         if (match := rest.match(text, scheme.end())) and (written := match[0].rstrip(_CLOSING_PUNCTUATION)):
-            yield Link(start, scheme.end() + len(written), (scheme[0] + written,))
+            links.append(Link(start, scheme.end() + len(written), (scheme[0] + written,)))
+    if links or text[scheme.end() : scheme.end() + 1].isspace():
+        return links
+    return [Link(start, scheme.end(), ())]  # It may be unfinished, and have no host yet.
 
 
 def _domains(text: str, done: int, stop: int) -> Iterator[Link]:
