@@ -136,7 +136,7 @@ class Evaluation:
                 degraded,
                 fallback,
                 files,
-                ledger.inline,
+                ledger.malformed_inline(files),
                 ledger.names_truncated,
                 ledger.unsupported_type,
                 self.input_length,

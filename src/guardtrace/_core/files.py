@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, TypedDict
@@ -87,10 +87,10 @@ class Files:
     answers: dict[str, FileStatus] = field(default_factory=dict)
     """What the check made of each file that it was given, by id or key."""
     reused: dict[str, FileStatus] = field(default_factory=dict)
-    inline: int = 0
     names_truncated: int = 0
     unsupported_type: int = 0
     _entries: list[tuple[str | None, str, FileStatus | None]] = field(default_factory=list)
+    _inline_positions: list[int] = field(default_factory=list)
 
     def add(self, entry: object) -> None:
         raw_id, name, mime = _read(entry)
@@ -102,7 +102,6 @@ class Files:
             status = "gated"
         elif not key:
             status = "malformed"
-            self.inline += isinstance(entry, Inline)
         elif key in self.answers or key in self.reused:
             status = "duplicate"
         elif key in self.known:
@@ -113,7 +112,17 @@ class Files:
                 self.local[key] = local
             elif len(self.answers) <= MAX_FILES:  # Past that, the evaluation is refused.
                 self.references.append(self._project(key, _text(name), _text(mime)))
+        if isinstance(entry, Inline):
+            self._inline_positions.append(len(self._entries))
         self._entries.append((file_id, key, status))
+
+    def reject_references(self) -> None:
+        """For a check other than UiPath's service, which alone can fetch them."""
+        self.answers.update((reference["id"], "rejected") for reference in self.references)
+
+    def malformed_inline(self, results: Sequence[FileResult]) -> int:
+        """How many of the malformed files among these `results` were embedded in a message."""
+        return sum(results[at].status == "malformed" for at in self._inline_positions)
 
     def results(self) -> tuple[FileResult, ...]:
         return tuple(

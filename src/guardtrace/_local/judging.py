@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, Final
 
-from guardtrace._local.documents import PDF, Media
+from guardtrace._local.documents.document import Media
+from guardtrace._local.documents.types import PDF
 
 SEVERITIES: Final = range(7)
 

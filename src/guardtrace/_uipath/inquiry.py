@@ -1,12 +1,19 @@
-"""Asks the service about one text and its files: in batches, and falling back when it refuses files."""
+"""Asks the service about one text and its files.
+
+References go in batches, with a fallback when the service refuses them. The service cannot fetch a local
+file, so its text is sent, in a request of its own.
+"""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic_core import to_json
 
 from guardtrace._core.check import Decision
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.files import BATCH_SIZE, MAX_FILES, Reference
+from guardtrace._core.payload import well_formed
+from guardtrace._local.documents.document import Document
 from guardtrace._uipath import isolation
 from guardtrace._uipath.service import Call, Service
 from guardtrace._uipath.wire import Answer, Definition, Failure, request_body
@@ -21,31 +28,26 @@ class Inquiry:
         self._service = evaluation.connection(Service)
         self._files = evaluation.files
         self._files_only = evaluation.check.applies_to == "files"
+        self._has_text = bool(text) and not self._files_only
         # orjson would keep many times the text's size allocated.
         self._call = Call(definition, to_json(text), evaluation.recording, evaluation.seconds)
         self._violations: tuple[str, ...] = ()
         self._failures: tuple[Failure, ...] = ()
         self._details = ""
 
-    async def decide(self) -> Decision | Failure:
+    async def decide(self, read_files: Callable[[], Awaitable[Mapping[str, Document]]]) -> Decision | Failure:
         if (count := len(self._files.answers)) > MAX_FILES:
             return Failure("too_large", f"{count} files are in scope; the limit is {MAX_FILES}")
         service, call = self._service, self._call
         if refusal := service.begin(call):
             return refusal
-        references = self._files.references
         try:
             with unobserved_http():
                 async with isolation.timeout_at(call.deadline):
-                    if len(references) > BATCH_SIZE:
-                        refused = await self._refused_among(_batches(references))
+                    if self._files.local:
+                        await self._ask_about_all(await read_files())
                     else:
-                        no_files: list[Reference] | None = [] if self._files_only else None
-                        reply = await self._ask(references or no_files)
-                        refused = [references] if references and _is_refusal(reply) else []
-                    if refused:
-                        with self._evaluation.recording.fallback(sum(map(len, refused))):
-                            await self._fall_back(refused)
+                        await self._ask_about_text()
         except TimeoutError:
             self._failures += (call.timed_out(),)
         if self._violations:
@@ -54,6 +56,45 @@ class Inquiry:
             service.failed(call, self._failures[0])
             return self._failures[0]
         return Decision(True, self._details)
+
+    async def _ask_about_all(self, documents: Mapping[str, Document]) -> None:
+        async with asyncio.TaskGroup() as group:
+            if self._has_text or self._files.references:
+                group.create_task(self._ask_about_text())
+            for key, document in documents.items():
+                group.create_task(self._ask_about_document(key, document))
+
+    async def _ask_about_text(self) -> None:
+        """The references go with it."""
+        references = self._files.references
+        if len(references) > BATCH_SIZE:
+            refused = await self._refused_among(_batches(references))
+        else:
+            no_files: list[Reference] | None = [] if self._files_only else None
+            reply = await self._ask(references or no_files)
+            refused = [references] if references and _is_refusal(reply) else []
+        if refused:
+            with self._evaluation.recording.fallback(sum(map(len, refused))):
+                await self._fall_back(refused)
+
+    async def _ask_about_document(self, key: str, document: Document) -> None:
+        """A file with a gap is `malformed`: it could not be sent. `rejected` is the service's refusal."""
+        answers = self._files.answers
+        reply: Answer | Failure = Answer(True)
+        if document.text.strip():
+            evaluation, call = self._evaluation, self._call
+            text = to_json(well_formed(document.text))
+            body = request_body(call.definition, evaluation.check.name, text, None, evaluation.fail_fast)
+            reply = await self._service.ask(call, body, 0)
+        if isinstance(reply, Answer) and reply.passed:
+            answers[key] = "malformed" if document.gap else "accepted"
+        elif isinstance(reply, Answer):
+            answers[key] = "flagged"
+            self._violations += (reply.details,)
+        elif reply.kind == "too_large" or _is_refusal(reply):
+            answers[key] = "rejected"
+        else:
+            self._failures += (reply,)
 
     async def _fall_back(self, refused: list[list[Reference]]) -> None:
         text_alone = await self._ask(None)

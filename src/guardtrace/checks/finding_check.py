@@ -2,17 +2,15 @@
 
 import asyncio
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 from guardtrace._core.check import Check, Decision
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
-from guardtrace._core.files import Files, Inline
 from guardtrace._local.findings import labels
 from guardtrace.checks.deadline import within
-from guardtrace.checks.local_files import local_files, read_file
-from guardtrace.verdict import FileStatus, Finding
+from guardtrace.checks.local_files import read_files, status_of
+from guardtrace.verdict import Finding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,20 +34,16 @@ class FindingCheck(Check):
             text = ""
         if self.is_quick(text) and not evaluation.files.answers:
             return _decision(self.find(text), [])
-        return await io.run(within(evaluation.seconds, self._search(text, evaluation.files)))
+        return await io.run(within(evaluation.seconds, self._search(text, evaluation)))
 
-    async def _search(self, text: str, files: Files) -> Decision:
+    async def _search(self, text: str, evaluation: Evaluation) -> Decision:
+        evaluation.files.reject_references()
         in_files: list[Finding] = []
-        for key, file in local_files(files).items():
-            files.answers[key], found = await asyncio.to_thread(self._search_file, file)
+        for key, document in (await read_files(evaluation)).items():
+            found = await asyncio.to_thread(self.find, document.text) if document.text else ()
+            evaluation.files.answers[key] = status_of(document, flagged=bool(found))
             in_files += found
         return _decision(await asyncio.to_thread(self.find, text), in_files)
-
-    def _search_file(self, file: Inline | Path) -> tuple[FileStatus, tuple[Finding, ...]]:
-        document = read_file(file)
-        if document and (found := self.find(document.text)):
-            return "flagged", found
-        return "accepted" if document and not document.gap else "rejected", ()
 
 
 def _decision(in_text: tuple[Finding, ...], in_files: list[Finding]) -> Decision:

@@ -1,48 +1,78 @@
 """Reads the files that a check judges itself. Nothing is fetched, and only a `Path` object is opened."""
 
+import asyncio
 import base64
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote_to_bytes
 
-from guardtrace._core.files import MAX_FILES, Files, Inline
-from guardtrace._local import documents
-from guardtrace._local.documents import Document, Unreadable
+from guardtrace._core.evaluation import Evaluation
+from guardtrace._core.files import MAX_FILES, Inline
+from guardtrace._local.documents import reader
+from guardtrace._local.documents.document import MAX_BYTES, Document, Unreadable
+from guardtrace._local.documents.types import bare_type, is_markup, type_from_name
 from guardtrace.errors import GuardrailError
+from guardtrace.verdict import FileStatus
 
-MAX_BYTES: Final = 10 * 2**20
-
+_FILES_AT_ONCE: Final = 2
 _HOLDERS: Final = ("source", "file", "image_url", "inline_data", "image", "document", "extras")
 """Where providers nest a file's fields."""
 _ENCODED: Final = ("base64", "data", "file_data", "bytes", "result")
 _LINKS: Final = ("url", "image_url", "file_url", "file_uri", "file_id")
 
 
-def local_files(files: Files) -> dict[str, Inline | Path]:
-    """The files to read, by key. UiPath's references, which only its service can read, become `rejected`."""
-    if (count := len(files.answers)) > MAX_FILES:
+async def read_files(evaluation: Evaluation) -> dict[str, Document]:
+    """The local files in scope, by key.
+
+    They get half of the evaluation's time. So a slow file ends as a gap, and the rest is still judged.
+    """
+    if (count := len(evaluation.files.answers)) > MAX_FILES:
         raise GuardrailError("too_large", f"{count} files are in scope; the limit is {MAX_FILES}")
-    files.answers.update((reference["id"], "rejected") for reference in files.references)
-    return files.local
+    loop, slots = asyncio.get_running_loop(), asyncio.Semaphore(_FILES_AT_ONCE)
+    deadline = loop.time() + evaluation.seconds / 2
+
+    async def read(file: Inline | Path) -> Document:
+        async with slots:
+            return await read_file(file, deadline - loop.time())
+
+    files = evaluation.files.local
+    return dict(zip(files, await asyncio.gather(*map(read, files.values())), strict=True))
 
 
-def read_file(file: Inline | Path) -> Document | None:
-    """None if it cannot be read. This may be slow, so it belongs in a thread."""
+async def read_file(file: Inline | Path, seconds: float) -> Document:
+    """Never raises for a bad file: the document's `gap` gives the cause."""
+    try:
+        mime_type, data = await asyncio.to_thread(_content, file)
+    except Unreadable as error:
+        return Document(gap=str(error))
+    if isinstance(data, bytes):
+        return await reader.read(mime_type, data, seconds)
+    return Document(data) if len(data) <= MAX_BYTES else Document(gap=reader.TOO_LARGE)
+
+
+def status_of(document: Document, *, flagged: bool) -> FileStatus:
+    """For a check that judges only the text. A violation stands even if a part of the file was not read."""
+    return "flagged" if flagged else "rejected" if document.gap else "accepted"
+
+
+def _content(file: Inline | Path) -> tuple[str, bytes | str]:
+    """Its type and its bytes, or its text if it needs no reading."""
     try:
         mime_type, data = _load(file) if isinstance(file, Path) else _unpack(file.block)
-        if len(data) > MAX_BYTES:
-            return None
-        return Document(data) if isinstance(data, str) else documents.read(mime_type, data)
-    except (OSError, Unreadable, ValueError):
-        return None
+    except (OSError, ValueError):
+        problem = "it cannot be opened" if isinstance(file, Path) else "it is not valid base64"
+        raise Unreadable(problem) from None
+    if isinstance(data, str) and is_markup(mime_type):
+        return mime_type, data.encode(errors="replace")
+    return mime_type, data
 
 
 def _load(path: Path) -> tuple[str, bytes]:
     if not path.is_file():  # Opening a pipe would wait for ever.
         raise Unreadable("it is not a regular file")
     with path.open("rb") as opened:
-        return documents.type_from_name(path.name) or "", opened.read(MAX_BYTES + 1)
+        return type_from_name(path.name) or "", opened.read(MAX_BYTES + 1)
 
 
 def _unpack(block: Mapping[str, Any]) -> tuple[str, bytes | str]:
@@ -57,18 +87,18 @@ def _unpack(block: Mapping[str, Any]) -> tuple[str, bytes | str]:
         if isinstance(level.get(key), str | bytes) and level[key]
     ]
     if not payloads and isinstance(fields.get("text"), str):
-        return "", fields["text"]
+        return _stated_type(fields), fields["text"]
     if len(payloads) != 1:  # With two, a provider might read the one that was not judged.
         raise Unreadable("it does not hold exactly one file")
     key, payload = payloads[0]
     if isinstance(payload, bytes):
         return _stated_type(fields), payload
     if is_plain:
-        return "", payload
+        return _stated_type(fields), payload
     if payload[:5].lower() == "data:":
         header, _, body = payload[5:].partition(",")
         data = _from_base64(body) if header.lower().endswith(";base64") else unquote_to_bytes(body)
-        stated = documents.bare_type(header)
+        stated = bare_type(header)
         return _stated_type(fields) if stated in ("", "application/octet-stream") else stated, data
     if key in _LINKS:
         raise Unreadable("it only points at a file")
@@ -84,12 +114,10 @@ def _levels(block: Mapping[str, Any], depth: int = 0) -> Iterator[Mapping[str, A
 
 def _stated_type(fields: Mapping[str, Any]) -> str:
     name = fields.get("filename") or f"file.{fields.get('format') or fields.get('output_format')}"
-    return str(
-        fields.get("mime_type") or fields.get("media_type") or documents.type_from_name(str(name)) or ""
-    )
+    return str(fields.get("mime_type") or fields.get("media_type") or type_from_name(str(name)) or "")
 
 
 def _from_base64(text: str) -> bytes:
     if len(text) > 2 * MAX_BYTES:
-        raise Unreadable("it is too large")
+        raise Unreadable(reader.TOO_LARGE)
     return base64.b64decode("".join(text.split()), altchars=b"-_", validate=True)

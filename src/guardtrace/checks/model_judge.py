@@ -2,18 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, Final
 
 from guardtrace._core.check import Check, Decision
-from guardtrace._core.driver import AWAITING, Awaiting
+from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
-from guardtrace._core.files import Inline
-from guardtrace._local.documents import PDF, Media
+from guardtrace._local.documents.document import Document, Media
+from guardtrace._local.documents.types import PDF
 from guardtrace._local.judging import SEVERITIES, BadAnswer, Rubric
 from guardtrace.checks.chat_model import ChatModel, ask
 from guardtrace.checks.deadline import within
-from guardtrace.checks.local_files import local_files, read_file
+from guardtrace.checks.local_files import read_files
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.verdict import FileStatus
 
@@ -22,7 +21,7 @@ _FILES_AT_ONCE: Final = 4
 
 @dataclass(frozen=True, kw_only=True)
 class ModelJudgeCheck(Check):
-    """Asks the user's own model, in one call for the text and one for each file."""
+    """Asks the user's own model, in one call each for the text, a file's text and a picture."""
 
     rubric: Rubric = field(repr=False)
     model: ChatModel = field(repr=False)
@@ -72,7 +71,7 @@ class _Inquiry:
 
     async def decide(self, text: str) -> Decision:
         try:
-            await within(self._evaluation.seconds, self._judge_all(text, local_files(self._evaluation.files)))
+            await within(self._evaluation.seconds, self._judge_all(text))
         except GuardrailError as error:
             self._errors.append(error)
         if self._violations:
@@ -81,22 +80,25 @@ class _Inquiry:
             raise self._errors[0]
         return Decision(True)
 
-    async def _judge_all(self, text: str, files: dict[str, Inline | Path]) -> None:
+    async def _judge_all(self, text: str) -> None:
+        self._evaluation.files.reject_references()
+        documents = await read_files(self._evaluation)
         async with asyncio.TaskGroup() as group:
             if self._check.applies_to != "files" and text.strip():
                 group.create_task(self._judge(text, is_file=False))
-            for key, file in files.items():
-                group.create_task(self._judge_file(key, file))
+            for key, document in documents.items():
+                group.create_task(self._judge_file(key, document))
 
-    async def _judge_file(self, key: str, file: Inline | Path) -> None:
+    async def _judge_file(self, key: str, document: Document) -> None:
+        texts: list[str | Media] = [document.text] if document.text.strip() else []
+        status: FileStatus = "accepted"
         async with self._slots:
-            document = await AWAITING.offload(read_file, file)
-            status: FileStatus = "accepted" if document else "rejected"
-            if document and document.text.strip():
-                status = await self._judge(document.text, is_file=True)
-            if document and document.pictures and status == "accepted":
-                status = await self._judge(document.pictures, is_file=True)
-            self._evaluation.files.answers[key] = status
+            for content in (*texts, *document.pictures):
+                if (status := await self._judge(content, is_file=True)) != "accepted":
+                    break
+        if status == "accepted" and document.gap and not document.pictures_fill_gap:
+            status = "rejected"
+        self._evaluation.files.answers[key] = status
 
     async def _judge(self, content: str | Media, *, is_file: bool) -> FileStatus:
         if isinstance(content, Media) and _is_blind_to(self._check.model, content):

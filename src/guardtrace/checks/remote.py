@@ -11,6 +11,7 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._uipath.inquiry import Inquiry
 from guardtrace._uipath.wire import Definition, Failure
+from guardtrace.checks.local_files import read_files
 from guardtrace.checks.locator import locator_for
 
 
@@ -23,12 +24,14 @@ class RemoteCheck(Check):
 
     remote: ClassVar[bool] = True
     portable: ClassVar[bool] = True
+    reads_local_files: ClassVar[bool] = True
 
     def describe(self) -> object:
         return [self.wire.byo_name, self.wire.parameters]
 
     async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
-        answer = await io.run(Inquiry(self.wire, evaluation, await evaluation.text(io)).decide())
+        inquiry = Inquiry(self.wire, evaluation, await evaluation.text(io))
+        answer = await io.run(inquiry.decide(functools.partial(read_files, evaluation)))
         if isinstance(answer, Failure):
             raise answer.error()
         return answer

@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from guardtrace._core.files import Inline
 from guardtrace._core.payload import to_text, unescaped
+from guardtrace._local.documents.types import is_markup
 from guardtrace._text import decode
 
 
@@ -40,7 +41,7 @@ class Beside:
 
 Path = tuple[str | int | Encoded | Beside, ...]
 Found = Iterator[tuple[Path, Any]]
-"""Each piece with its path. A file that is not text comes as `Inline`."""
+"""Each piece with its path. A file that is not plain text comes as `Inline`."""
 
 _TEXT_KEYS: Final = ("text", "thinking", "reasoning", "refusal")
 _CALL_BLOCKS: Final = ("tool_use", "tool_call", "function_call", "tool_call_chunk")
@@ -208,7 +209,7 @@ def _names_and_links(block: dict[str, Any], path: Path, is_nested: bool = False)
 
 
 def _in_file(block: dict[str, Any], path: Path) -> Found:
-    """A file's text, where it is of a text type and can be read."""
+    """A file's text, where it is of a plain text type and can be decoded."""
     holder = next(
         (key for key in ("source", "file", "inline_data") if isinstance(block.get(key), dict)), None
     )
@@ -220,11 +221,13 @@ def _in_file(block: dict[str, Any], path: Path) -> Found:
     for key in ("base64", "data", "file_data", "url", "file_url"):
         if not isinstance(payload := fields.get(key), str):
             continue
+        url = None if kind == "text" else _DATA_URL.match(payload)
+        mime = url[1] if url else fields.get("mime_type") or fields.get("media_type") or ""
+        if is_markup(str(mime)):
+            break
         if kind == "text":
             yield (*at, key), payload
             return
-        url = _DATA_URL.match(payload)
-        mime = url[1] if url else fields.get("mime_type") or fields.get("media_type") or ""
         is_text = _TEXT_MIME.fullmatch(str(mime)) or block.get("type") == "text-plain"
         if is_text and (url or "url" not in key):
             try:

@@ -1,9 +1,8 @@
 """From a well-formed request to a verdict: what is in scope, and what is flagged."""
 
-import asyncio
 from typing import Any
 
-from guardtrace._local.documents import Media
+from guardtrace._local.documents.document import Media
 from guardtrace.sandbox.files import FileStore, within_size_limits
 from guardtrace.sandbox.protocol import ValidateRequest
 from guardtrace.sandbox.validators import Validator
@@ -13,8 +12,8 @@ _TEXT = "input"
 
 async def evaluate(request: ValidateRequest, validator: Validator, store: FileStore) -> dict[str, Any]:
     findings: dict[str, str] = {}
-    for source, content in (await _contents_in_scope(request, validator, store)).items():
-        if finding := await validator.find(content):
+    for source, content in await _contents_in_scope(request, validator, store):
+        if source not in findings and (finding := await validator.find(content)):
             findings[source] = finding
             if request.termination_mode == "FailFast":
                 break
@@ -31,15 +30,14 @@ async def evaluate(request: ValidateRequest, validator: Validator, store: FileSt
 
 async def _contents_in_scope(
     request: ValidateRequest, validator: Validator, store: FileStore
-) -> dict[str, str | Media]:
+) -> list[tuple[str, str | Media]]:
     """The text, then each file by its id. All are read first: one bad file fails the whole request."""
     scope = request.scope
     files = [store.resolve(reference.id) for reference in request.attachments or ()]
-    contents: dict[str, str | Media] = {}
+    contents: list[tuple[str, str | Media]] = []
     if scope != "files" or request.attachments is None:
-        contents[_TEXT] = request.input
+        contents.append((_TEXT, request.input))
     if scope != "text":
         for file in within_size_limits(files):
-            # Parsing a PDF, or finding a text's encoding, is slow enough to hold up other requests.
-            contents[str(file.id)] = await asyncio.to_thread(file.read, images=validator.reads_images)
+            contents += [(str(file.id), each) for each in await file.read(images=validator.reads_images)]
     return contents

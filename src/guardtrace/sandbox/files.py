@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
-from guardtrace._local import documents
-from guardtrace._local.documents import PDF, TEXT_TYPES, Media, Unreadable
+from guardtrace._local.documents import reader
+from guardtrace._local.documents.document import MAX_SECONDS, Media
+from guardtrace._local.documents.types import TEXT_TYPES, bare_type, type_from_name
 from guardtrace.sandbox.refusals import BadRequest
 
 MAX_TEXT_FILE_BYTES = 5 * 2**20
@@ -21,29 +22,18 @@ class File:
 
     @property
     def media_type(self) -> str:
-        return documents.bare_type(self.mime_type)
+        return bare_type(self.mime_type)
 
     @property
     def is_text(self) -> bool:
         return self.media_type.startswith("text/") or self.media_type in TEXT_TYPES.values()
 
-    def read(self, *, images: bool) -> str | Media:
+    async def read(self, *, images: bool) -> list[str | Media]:
         """Raises `BadRequest` for a file that cannot be read, so that it is never passed unseen."""
-        is_image = self.media_type.startswith("image/")
-        if not (self.is_text or is_image or self.media_type == PDF):
-            raise self._unreadable("the sandbox reads only text, PDF and image files")
-        try:
-            document = documents.read(self.media_type, self.data)
-        except Unreadable as error:
-            raise self._unreadable(str(error)) from None
-        if is_image and images and document.pictures:
-            return document.pictures
-        if document.gap:
-            raise self._unreadable(document.gap)
-        return document.text
-
-    def _unreadable(self, cause: str) -> BadRequest:
-        return BadRequest(f"attachment {self.id} cannot be read: {cause}")
+        document = await reader.read(self.media_type, self.data, 2 * MAX_SECONDS)
+        if document.gap and not (images and document.pictures_fill_gap):
+            raise BadRequest(f"attachment {self.id} cannot be read: {document.gap}")
+        return [document.text, *document.pictures] if document.text else [*document.pictures]
 
 
 class FileStore:
@@ -53,7 +43,7 @@ class FileStore:
     def add(self, name: str, content: str | bytes, mime_type: str | None, rejected: bool) -> dict[str, str]:
         mime_type = (
             mime_type
-            or documents.type_from_name(name)
+            or type_from_name(name)
             or ("text/plain" if isinstance(content, str) else "application/octet-stream")
         )
         file = File(uuid4(), mime_type, content.encode() if isinstance(content, str) else content, rejected)

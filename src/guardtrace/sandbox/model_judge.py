@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import orjson
 
-from guardtrace._local.documents import Media
+from guardtrace._local.documents.document import Media
 from guardtrace._local.judging import SEVERITIES, BadAnswer, Rubric
 from guardtrace.sandbox.refusals import JudgeFailed
 

@@ -1,0 +1,87 @@
+"""Reads a mail or a mailbox: every header, every alternative of the body, and every attachment."""
+
+import email
+import email.policy
+import re
+from email import errors
+from email.header import decode_header
+from email.message import Message
+from typing import Final
+
+from guardtrace._local.documents import html
+from guardtrace._local.documents.collector import Collector, decoded
+from guardtrace._local.documents.document import Unreadable
+from guardtrace._local.documents.types import format_of, type_from_name
+
+_NEXT_MAIL: Final = re.compile(rb"(?<=\n)(?=From \S+ .*\n[\w-]+:)")
+_FOLD: Final = re.compile(r"\r?\n[ \t]+")
+_SOFT_BREAK: Final = re.compile(r"(?<!^--) \r?\n", re.M)
+_TRANSFER_ENCODINGS: Final = ("7bit", "8bit", "binary", "base64", "quoted-printable")
+_UUENCODED: Final = re.compile(r"^begin [0-7]{3} \S.*\n[ -`]{61}\r?$", re.M)
+_UNDECODED: Final = (errors.InvalidBase64LengthDefect, errors.InvalidBase64CharactersDefect)
+
+
+def read(data: bytes, collector: Collector) -> None:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf")):  # Saved again by a text editor.
+        data = decoded(data).encode()
+    for mail in _NEXT_MAIL.split(data.lstrip()):
+        # The newer policies parse each header, and drop what they take for a comment or a mistake.
+        message = email.message_from_bytes(mail, policy=email.policy.compat32)
+        for part in message.walk():
+            with collector.gap_on_error("a part of the mail is damaged"):
+                _read_headers(part, collector)
+            with collector.gap_on_error("a part of the mail is damaged"):
+                _read_body(part, collector)
+
+
+def _read_headers(part: Message, collector: Collector) -> None:
+    lines = [f"{name}: {_header_text(value)}" for name, value in part.raw_items()]
+    collector.add_text("\n".join(lines))
+    for text in (part.get_unixfrom(), part.preamble, part.epilogue, part.get_filename()):
+        collector.add_note(_header_text(text or ""))
+
+
+def _header_text(value: str) -> str:
+    text = _FOLD.sub(" ", value)
+    if not text.isascii():
+        text = decoded(text.encode(errors="surrogateescape"))
+    return "".join(
+        word if isinstance(word, str) else decoded(word, charset or "raw-unicode-escape")
+        for word, charset in decode_header(text)
+    )
+
+
+def _read_body(part: Message, collector: Collector) -> None:
+    encoding = str(part.get("Content-Transfer-Encoding", "7bit")).strip().lower()
+    if encoding not in _TRANSFER_ENCODINGS:
+        raise Unreadable("a part of the mail has an unknown encoding")
+    if part.is_multipart():
+        if encoding in ("base64", "quoted-printable"):  # The parser has split it without decoding it.
+            raise Unreadable("it holds an attached mail in an encoding that is not read")
+        return
+    del part["Content-Transfer-Encoding"]
+    part["Content-Transfer-Encoding"] = encoding  # The parser knows it only without spaces around it.
+    data = part.get_payload(decode=True)
+    assert isinstance(data, bytes)
+    if any(isinstance(defect, _UNDECODED) for defect in part.defects):
+        collector.add_gap("a part of the mail is damaged")
+    mime_type, charset = part.get_content_type(), part.get_content_charset()
+    if mime_type.startswith("multipart/"):
+        collector.add_gap("a part of the mail is damaged")  # Its boundary was not found.
+    if mime_type in ("application/octet-stream", "text/plain"):
+        mime_type = type_from_name(_header_text(part.get_filename() or "")) or mime_type
+    format = format_of(mime_type, data)
+    if format == "html" and charset:
+        html.read_source(decoded(data, charset), collector)
+    elif format == "text" and mime_type.startswith("text/"):
+        _read_plain_text(part, decoded(data, charset), collector)
+    else:
+        collector.add_file(mime_type, data)
+
+
+def _read_plain_text(part: Message, text: str, collector: Collector) -> None:
+    if str(part.get_param("format")).lower() == "flowed":
+        text = _SOFT_BREAK.sub("" if str(part.get_param("delsp")).lower() == "yes" else " ", text)
+    if _UUENCODED.search(text):
+        collector.add_gap("it holds a uuencoded file, which is not read")
+    collector.add_text(text)

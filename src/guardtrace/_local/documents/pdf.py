@@ -1,0 +1,192 @@
+"""Reads a PDF: the text of its pages, and then every object that its catalogue and metadata lead to."""
+
+import io
+import logging
+import re
+from typing import Any, Final
+
+from pypdf import PageObject, PdfReader
+from pypdf.generic import (
+    ArrayObject,
+    ByteStringObject,
+    DictionaryObject,
+    IndirectObject,
+    NameObject,
+    NumberObject,
+    StreamObject,
+    TextStringObject,
+)
+
+from guardtrace._local.documents import html, xml
+from guardtrace._local.documents.collector import Collector, without_version
+from guardtrace._local.documents.document import Media
+from guardtrace._local.documents.types import PDF, type_from_name
+
+_WITHOUT_CONTENT: Final = frozenset(
+    """/Font /ColorSpace /CS /OutputIntents /DestOutputProfile /Shading /Function /TR /TR2 /BG /BG2 /UCR /UCR2
+    /HT /Thumb /DA /DS /CheckSum /DSS /Cert /DigestValue /Lang /ID /IDTree /NM""".split()  # noqa: SIM905
+)
+"""Keys of fonts, colours, a page's preview, styles, certificates and ids."""
+_VALUE_KEYS: Final = ("/V", "/DV")
+_TEXT_STREAM_KEYS: Final = ("/JS", "/V", "/DV", "/RV", "/RC", "/XFA")
+_DATE: Final = re.compile(r"D:\d{4,14}[Z+\d'-]{0,7}")
+_UNMAPPED: Final = re.compile("[\x00-\x08\x0e-\x1f\ufffd\ue000-\uf8ff]")
+_SEGMENTS: Final = (b"l", b"c", b"v", b"y")
+_FILLS: Final = (b"f", b"F", b"f*", b"B", b"B*", b"b", b"b*")
+_SEGMENTS_OF_A_LETTER: Final = 10
+"""A box with round corners has eight, and most letters that are drawn as outlines have more."""
+_LETTERS_OF_A_WORD: Final = 5
+
+
+def read(data: bytes, collector: Collector) -> None:
+    reading = _Reading(data, collector)
+    logger = logging.getLogger("pypdf")
+    logger.addHandler(reading)
+    try:
+        reading.read()
+    finally:
+        logger.removeHandler(reading)
+
+
+class _Reading(logging.Handler):
+    """pypdf only logs it when it skips a part, so this listens to its log."""
+
+    def __init__(self, data: bytes, collector: Collector) -> None:
+        super().__init__()
+        self._whole = Media(PDF, data)
+        self._collector = collector
+        self._has_drawing = False
+        self._segments = self._outlines = self._filled_outlines = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name != "pypdf._reader":  # That one mends the index of objects, which loses nothing.
+            self._needs_a_model("a part of the PDF could not be read as text")
+
+    def read(self) -> None:
+        reader = PdfReader(io.BytesIO(self._whole.data))
+        for page in reader.pages:
+            self._has_drawing, self._filled_outlines = False, 0
+            with self._collector.gap_on_error("a page of the PDF is damaged"):
+                text = page.extract_text(
+                    visitor_operand_before=self._see_operator, visitor_text=self._see_text
+                )
+                self._collector.add_text(text.strip())
+                if len(_UNMAPPED.findall(text)) > len(text) / 4 or (self._has_drawing and not text.strip()):
+                    self._needs_a_model("the PDF has pages without a text layer")
+        self._read_objects(reader)
+
+    def _needs_a_model(self, gap: str = "the PDF has pictures, which only a judge model reads") -> None:
+        self._collector.add_picture(self._whole, gap)
+
+    def _see_operator(self, operator: bytes, operands: Any, *_: object) -> None:
+        if operator in _SEGMENTS:
+            self._segments += 1
+            self._outlines += self._segments == _SEGMENTS_OF_A_LETTER
+            self._has_drawing = True
+        elif operator == b"m":
+            self._segments = 0
+        elif operator in _FILLS:
+            self._filled_outlines += self._outlines
+            self._outlines = 0
+            if self._filled_outlines >= _LETTERS_OF_A_WORD:
+                self._needs_a_model("the PDF has drawings, which only a judge model reads")
+        elif operator in (b"n", b"S", b"s"):
+            self._outlines = 0
+        elif operator == b"INLINE IMAGE":
+            self._needs_a_model()
+        elif operator in (b"BDC", b"DP") and isinstance(operands[-1], DictionaryObject):
+            for key, value in operands[-1].items():
+                self._add_string(key, value)
+
+    def _see_text(self, text: str, _cm: object, _tm: object, font: Any, _size: object) -> None:
+        if not text.strip() or not font or "/ToUnicode" in font:
+            return
+        if font.get("/Subtype") == "/Type3" or str(font.get("/Encoding")).startswith("/Identity"):
+            self._needs_a_model("the PDF has a font that does not say which letters it draws")
+
+    def _read_objects(self, reader: PdfReader) -> None:
+        """Each object is read with the key that it stands under, and the dictionary that has this key."""
+        seen: set[int] = set()
+        trailer = reader.trailer
+        pending: list[tuple[str, Any, Any]] = [(key, trailer.get(key), {}) for key in ("/Root", "/Info")]
+        while pending:
+            key, value, holder = pending.pop()
+            with self._collector.gap_on_error("a part of the PDF is damaged"):
+                value = value.get_object() if isinstance(value, IndirectObject) else value
+                if not isinstance(value, ArrayObject | DictionaryObject):
+                    self._add_string(_field_name(holder) if key in _VALUE_KEYS else key, value, key)
+                elif id(value) not in seen:
+                    seen.add(id(value))
+                    pending += reversed(_children(key, value, holder))
+                    if isinstance(value, StreamObject):
+                        self._read_stream(reader, key, value, holder)
+
+    def _add_string(self, label: str, value: object, key: str = "") -> None:
+        if isinstance(value, ByteStringObject):
+            text = value.decode(errors="replace")
+        elif isinstance(value, TextStringObject):
+            text = str(value)
+        elif key in _VALUE_KEYS and isinstance(value, NameObject | NumberObject):
+            text = str(value).removeprefix("/")
+        else:
+            return
+        if key == "/RC" or key == "/RV":
+            html.read_source(text, self._collector)
+        elif text.strip() and not _DATE.fullmatch(text):
+            text = without_version(text) if key in ("/Producer", "/Creator", "/PTEX.Fullbanner") else text
+            self._collector.add_note(f"{label.removeprefix('/')}: {text}")
+
+    def _read_stream(self, reader: PdfReader, key: str, stream: Any, holder: Any) -> None:
+        subtype = stream.get("/Subtype")
+        if subtype == "/Image":
+            self._needs_a_model()
+        elif key == "/EF":
+            name = str(holder.get("/UF") or holder.get("/F"))
+            self._collector.add_file(type_from_name(name) or str(subtype)[1:], stream.get_data())
+        elif key == "/Metadata":
+            self._collector.add_note(
+                xml.text_of(xml.parse(stream.get_data().strip(b"\0 \n")), self._collector)
+            )
+        elif key in _TEXT_STREAM_KEYS:
+            is_markup = key in ("/RV", "/RC", "/XFA")
+            self._collector.add_file("text/html" if is_markup else "text/plain", stream.get_data())
+        elif key == "/Contents" and holder.get("/Type") == "/Page":
+            pass  # It was read with its page, as was each form that a page draws.
+        elif key == "/XObject" and subtype == "/Form":
+            pass
+        elif subtype == "/Form" or key == "/AP" or "/PatternType" in stream:
+            self._read_appearance(reader, stream)
+        else:
+            self._collector.add_gap("the PDF holds data of a kind that is not read")
+
+    def _read_appearance(self, reader: PdfReader, stream: Any) -> None:
+        """What an annotation, a form field or a pattern draws, which may differ from its stated value."""
+        page = PageObject(reader)
+        page[NameObject("/Contents")] = stream
+        # Without any resources, pypdf would not look at the stream.
+        no_resources = DictionaryObject({NameObject("/ProcSet"): ArrayObject()})
+        form_resources = reader.root_object.get("/AcroForm", DictionaryObject()).get_object().get("/DR")
+        page[NameObject("/Resources")] = stream.get("/Resources") or form_resources or no_resources
+        self._filled_outlines = 0
+        text = page.extract_text(visitor_operand_before=self._see_operator, visitor_text=self._see_text)
+        self._collector.add_note(text)
+
+
+def _children(key: str, value: Any, holder: Any) -> list[tuple[str, Any, Any]]:
+    if isinstance(value, ArrayObject):
+        return [(key, item, holder) for item in value]
+    if key in ("/EF", "/XObject", "/AP") and not isinstance(
+        value, StreamObject
+    ):  # Their keys are only names.
+        return [(key, item, holder) for item in value.values()]
+    is_signature = "/ByteRange" in value
+    return [
+        (name, item, value)
+        for name, item in value.items()
+        if name not in _WITHOUT_CONTENT and not (is_signature and name == "/Contents")
+    ]
+
+
+def _field_name(field: Any) -> str:
+    """A value is noted under it, since a detector may need to know that nine digits are an SSN."""
+    return str(field["/T"]) if "/T" in field else "Value"
