@@ -10,10 +10,10 @@ from guardtrace import Guard, GuardrailError, GuardrailViolation, custom_check
 from tests.langgraph.agents import Scripted, build, call, echo_tool
 from tests.langgraph.entering import guarded, sync_and_async
 from tests.langgraph.received import all_seen
-from tests.sandbox.pdfs import pdf, text_page
+from tests.sandbox.pdfs import SCANNED_PAGE, pdf
 from tests.support import BAD, judge
 
-PDF = base64.b64encode(pdf(text_page(BAD))).decode()
+PDF = base64.b64encode(pdf(SCANNED_PAGE)).decode()
 TEXT = {"type": "text", "text": "Read this."}
 FILE = {"type": "file", "base64": PDF, "mime_type": "application/pdf"}
 OPENAI_FILE = {

@@ -96,7 +96,7 @@ def test_every_page_of_a_pdf_is_read(sandbox):
     ("name", "content", "cause"),
     [
         ("a.png", b"\x89PNG", "judge model"),
-        ("a.zip", b"PK", "only text, PDF and image"),
+        ("a.zip", b"PK", "only text files, documents and images"),
         ("a.txt", b"\x00\x01\xff" * 9, "save it as UTF-8"),
         ("a.pdf", b"%PDF-1.7 and no more", "damaged"),
         ("a.pdf", pdf(b""), "text layer"),

@@ -65,7 +65,7 @@ def test_text_pdf_and_image_files_are_judged_one_by_one(sandbox, model):
     ]
     assert ask(sandbox, files=files, detectionScope="Files").flagged == [files[2]["id"]]
     text, paged, image = (question["messages"][1]["content"] for question in model.questions)
-    assert (text.split()[0], paged.split()[0]) == ('"plain"', '"paged"')
+    assert (text[:7], paged[:8]) == ('"plain"', '"paged\\n')
     assert image[0] == {"type": "image_url", "image_url": {"url": "data:image/png;base64,UE5H"}}
 
 

@@ -61,6 +61,11 @@ class Check:
         """Whether it looks for instructions aimed at the model, which a tool's result may hold too."""
         return self.validator in ("prompt_injection", "user_prompt_attacks")
 
+    @property
+    def labels(self) -> frozenset[str] | None:
+        """The labels that its findings can have, if it knows them beforehand."""
+        return None
+
     @functools.cached_property
     def locator(self) -> "Check | None":
         """For a check whose verdicts have no findings, another that can say where the violation lies."""

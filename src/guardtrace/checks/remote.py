@@ -36,6 +36,10 @@ class RemoteCheck(Check):
             raise answer.error()
         return answer
 
+    @property
+    def labels(self) -> frozenset[str] | None:
+        return self.locator.labels if self.locator else None
+
     @functools.cached_property
     def locator(self) -> Check | None:
         return locator_for(self.name, self.wire)

@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 
 from guardtrace._local.documents import reader
 from guardtrace._local.documents.document import MAX_SECONDS, Media
-from guardtrace._local.documents.types import TEXT_TYPES, bare_type, type_from_name
+from guardtrace._local.documents.types import TEXT_TYPES, bare_type, is_document, type_from_name
 from guardtrace.sandbox.refusals import BadRequest
 
 MAX_TEXT_FILE_BYTES = 5 * 2**20
@@ -30,10 +30,15 @@ class File:
 
     async def read(self, *, images: bool) -> list[str | Media]:
         """Raises `BadRequest` for a file that cannot be read, so that it is never passed unseen."""
+        if not (self.is_text or self.media_type.startswith("image/") or is_document(self.media_type)):
+            raise self._unreadable("the sandbox reads only text files, documents and images")
         document = await reader.read(self.media_type, self.data, 2 * MAX_SECONDS)
         if document.gap and not (images and document.pictures_fill_gap):
-            raise BadRequest(f"attachment {self.id} cannot be read: {document.gap}")
+            raise self._unreadable(document.gap)
         return [document.text, *document.pictures] if document.text else [*document.pictures]
+
+    def _unreadable(self, cause: str) -> BadRequest:
+        return BadRequest(f"attachment {self.id} cannot be read: {cause}")
 
 
 class FileStore:

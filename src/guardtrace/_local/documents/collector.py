@@ -108,9 +108,11 @@ class Collector:
     def _parse(self, format: Format, data: bytes) -> None:
         if self._depth >= MAX_DEPTH:
             return self.add_gap(f"it holds files more than {MAX_DEPTH} deep")
-        if (library := LIBRARIES.get(format)) in self._missing_libraries:
-            gap = f"{format.upper()} needs {library}, from guardtrace's `documents` extra"
-            return self.add_picture(Media(PDF, data), gap) if format == "pdf" else self.add_gap(gap)
+        if LIBRARIES.get(format) in self._missing_libraries:
+            if format == "pdf":
+                gap = "a PDF needs pypdf, from guardtrace's `documents` or `pdf` extra"
+                return self.add_picture(Media(PDF, data), gap)
+            return self.add_gap("RTF needs striprtf, from guardtrace's `documents` extra")
         self._depth += 1
         with self.gap_on_error(PARSED_FORMATS[format]):
             importlib.import_module(f"{__package__}.{format}").read(data, self)

@@ -64,6 +64,7 @@ class _Reading(logging.Handler):
 
     def read(self) -> None:
         reader = PdfReader(io.BytesIO(self._whole.data))
+        has_text = False
         for page in reader.pages:
             self._has_drawing, self._filled_outlines = False, 0
             with self._collector.gap_on_error("a page of the PDF is damaged"):
@@ -72,10 +73,13 @@ class _Reading(logging.Handler):
                 )
                 self._collector.add_text(text.strip())
                 if len(_UNMAPPED.findall(text)) > len(text) / 4 or (self._has_drawing and not text.strip()):
-                    self._needs_a_model("the PDF has pages without a text layer")
+                    self._needs_a_model()
+                has_text |= bool(text.strip())
+        if not has_text:
+            self._needs_a_model()
         self._read_objects(reader)
 
-    def _needs_a_model(self, gap: str = "the PDF has pictures, which only a judge model reads") -> None:
+    def _needs_a_model(self, gap: str = "the PDF has pictures, or pages without a text layer") -> None:
         self._collector.add_picture(self._whole, gap)
 
     def _see_operator(self, operator: bytes, operands: Any, *_: object) -> None:

@@ -59,6 +59,10 @@ def is_markup(mime_type: str) -> bool:
     return bare_type(mime_type) in (*_FORMATS, *_RTF_TYPES)
 
 
+def is_document(mime_type: str) -> bool:
+    return is_markup(mime_type) or bare_type(mime_type) in _TYPES.values()
+
+
 def format_of(mime_type: str, data: bytes) -> Format:
     """Programs save RTF, HTML and mail as `.doc` or `.xls`, so the first bytes count before the type."""
     kind = bare_type(mime_type)
