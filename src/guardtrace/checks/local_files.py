@@ -15,7 +15,7 @@ from guardtrace._local.documents.types import bare_type, is_markup, type_from_na
 from guardtrace.errors import GuardrailError
 from guardtrace.verdict import FileStatus
 
-_FILES_AT_ONCE: Final = 2
+_FILES_AT_ONCE: Final = 4
 _HOLDERS: Final = ("source", "file", "image_url", "inline_data", "image", "document", "extras")
 """Where providers nest a file's fields."""
 _ENCODED: Final = ("base64", "data", "file_data", "bytes", "result")

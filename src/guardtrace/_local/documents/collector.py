@@ -1,5 +1,6 @@
 """Gathers the text, the pictures and the gaps of one file and of the files inside it."""
 
+import codecs
 import contextlib
 import importlib
 import re
@@ -27,10 +28,11 @@ PARSED_FORMATS: Final[dict[Format, str]] = {
 """The formats that have a module in this package, each with what to say if that module fails."""
 LIBRARIES: Final[dict[Format, str]] = {"pdf": "pypdf", "rtf": "striprtf"}
 
+BYTE_ORDER_MARKS: Final = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _VERSION: Final = re.compile(r"\d+(\.\d+)+")
 _SCHEMA: Final = re.compile(
     r"(https?://(schemas\.(openxmlformats\.org|microsoft\.com)|www\.w3\.org|purl\.(oclc\.)?org"
-    r"|ns\.adobe\.com|(www\.)?(open|libre)office\.org)/|urn:)[\w./:#-]*"
+    r"|ns\.adobe\.com|(www\.)?(open|libre)office\.org)/|urn:schemas-microsoft-com:|urn:oasis:names:)[\w./:#-]*"
 )
 _COMPOUND_FILE: Final = b"\xd0\xcf\x11\xe0"
 
@@ -137,10 +139,15 @@ def collect(mime_type: str, data: bytes, missing_libraries: Collection[str]) -> 
 
 
 def decoded(data: bytes, charset: str | None = None) -> str:
-    """The text in the charset that its file states, if it is valid in that. Raises `Unreadable`."""
-    if charset:
-        with contextlib.suppress(LookupError, ValueError):
-            return data.decode(charset)
+    """The text of a file that may state its charset. Raises `Unreadable`.
+
+    A file often keeps its stated charset after an editor has saved it in Unicode, so Unicode is tried first.
+    """
+    if charset and not data.startswith(BYTE_ORDER_MARKS):
+        for encoding in (charset,) if data.isascii() else ("utf-8", charset):
+            with contextlib.suppress(LookupError, ValueError):
+                if "\0" not in (text := data.decode(encoding)):
+                    return text
     try:
         return decode(data)
     except ValueError as error:

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from typing import Final
 from urllib.parse import unquote_to_bytes
 
-from guardtrace._local.documents.collector import Collector, decoded, is_schema
+from guardtrace._local.documents.collector import Collector, decoded, is_schema, without_version
 
 _BLOCKS: Final = frozenset(
     """address article aside blockquote body br button caption dd desc details dialog div dl dt fieldset
@@ -20,17 +20,14 @@ _PLAIN_TAG: Final = re.compile(r"[a-z][a-z0-9:]{0,11}")
 _CHARSET: Final = re.compile(rb"<(?:meta|\?xml)\b[^<>]*?(?:charset|encoding)\s*=\s*[\"']?([\w-]+)", re.I)
 _END_TAG_WITH_TEXT: Final = re.compile(r"</(?![a-z][a-z0-9:]{0,11}\s*>)[^<>]+>", re.I)
 _DATA_URL: Final = re.compile(
-    r"\bdata:([\w.+-]+/[\w.+-]+)[\w;=.-]*?(?:;base64,([\w+/=%\s-]+)|,(.+))", re.I | re.S
+    r"\bdata:([\w.+-]+/[\w.+-]+)[\w;=.-]*?(?:;base64,((?:[\w+/%-]+\r?\n?)++=*)|,(.+))", re.I | re.S
 )
 _STANDARD_DOCTYPE: Final = re.compile(r'"-//W3C//[^"@]{0,50}"|"http://www\.w3\.org/[\w./-]+"')
 
 
 def read(data: bytes, collector: Collector) -> None:
     stated = _CHARSET.search(data[:4096])
-    charset = stated[1].decode() if stated else None
-    # Pages often keep the charset of their template after an editor has saved them in Unicode.
-    is_unicode = data.startswith((b"\xff\xfe", b"\xfe\xff")) or data.decode(errors="ignore").encode() == data
-    read_source(decoded(data, None if is_unicode else charset), collector)
+    read_source(decoded(data, stated[1].decode() if stated else None), collector)
 
 
 def read_source(source: str, collector: Collector) -> None:
@@ -55,6 +52,8 @@ class _Parser(HTMLParser):
         self._in_code = tag in _CODE
         self._in_pre |= tag == "pre"
         self._show("\n" if tag in _BLOCKS else "\t" if tag in _CELLS else "")
+        if tag == "meta" and ("name", "generator") in attrs:
+            attrs = [(name, without_version(value or "")) for name, value in attrs]
         attributes = [
             name if value is None else f'{name}="{self._without_files(value)}"'
             for name, value in attrs

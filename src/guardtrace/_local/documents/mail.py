@@ -9,7 +9,7 @@ from email.message import Message
 from typing import Final
 
 from guardtrace._local.documents import html
-from guardtrace._local.documents.collector import Collector, decoded
+from guardtrace._local.documents.collector import BYTE_ORDER_MARKS, Collector, decoded
 from guardtrace._local.documents.document import Unreadable
 from guardtrace._local.documents.types import format_of, type_from_name
 
@@ -19,10 +19,15 @@ _SOFT_BREAK: Final = re.compile(r"(?<!^--) \r?\n", re.M)
 _TRANSFER_ENCODINGS: Final = ("7bit", "8bit", "binary", "base64", "quoted-printable")
 _UUENCODED: Final = re.compile(r"^begin [0-7]{3} \S.*\n[ -`]{61}\r?$", re.M)
 _UNDECODED: Final = (errors.InvalidBase64LengthDefect, errors.InvalidBase64CharactersDefect)
+_DROPPED_LINE: Final = (
+    errors.FirstHeaderLineIsContinuationDefect,
+    errors.InvalidHeaderDefect,
+    errors.MisplacedEnvelopeHeaderDefect,
+)
 
 
 def read(data: bytes, collector: Collector) -> None:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf")):  # Saved again by a text editor.
+    if data.startswith(BYTE_ORDER_MARKS):  # Saved again by a text editor.
         data = decoded(data).encode()
     for mail in _NEXT_MAIL.split(data.lstrip()):
         # The newer policies parse each header, and drop what they take for a comment or a mistake.
@@ -37,6 +42,8 @@ def read(data: bytes, collector: Collector) -> None:
 def _read_headers(part: Message, collector: Collector) -> None:
     lines = [f"{name}: {_header_text(value)}" for name, value in part.raw_items()]
     collector.add_text("\n".join(lines))
+    if any(isinstance(defect, _DROPPED_LINE) for defect in part.defects):
+        collector.add_gap("a header of the mail is damaged")
     for text in (part.get_unixfrom(), part.preamble, part.epilogue, part.get_filename()):
         collector.add_note(_header_text(text or ""))
 

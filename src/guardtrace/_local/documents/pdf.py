@@ -4,6 +4,7 @@ import io
 import logging
 import re
 from typing import Any, Final
+from xml.etree.ElementTree import ParseError
 
 from pypdf import PageObject, PdfReader
 from pypdf.generic import (
@@ -28,7 +29,8 @@ _WITHOUT_CONTENT: Final = frozenset(
 )
 """Keys of fonts, colours, a page's preview, styles, certificates and ids."""
 _VALUE_KEYS: Final = ("/V", "/DV")
-_TEXT_STREAM_KEYS: Final = ("/JS", "/V", "/DV", "/RV", "/RC", "/XFA")
+_RICH_TEXT_KEYS: Final = ("/RV", "/RC")
+_TEXT_STREAM_KEYS: Final = ("/JS", *_VALUE_KEYS, *_RICH_TEXT_KEYS)
 _DATE: Final = re.compile(r"D:\d{4,14}[Z+\d'-]{0,7}")
 _UNMAPPED: Final = re.compile("[\x00-\x08\x0e-\x1f\ufffd\ue000-\uf8ff]")
 _SEGMENTS: Final = (b"l", b"c", b"v", b"y")
@@ -66,11 +68,8 @@ class _Reading(logging.Handler):
         reader = PdfReader(io.BytesIO(self._whole.data))
         has_text = False
         for page in reader.pages:
-            self._has_drawing, self._filled_outlines = False, 0
             with self._collector.gap_on_error("a page of the PDF is damaged"):
-                text = page.extract_text(
-                    visitor_operand_before=self._see_operator, visitor_text=self._see_text
-                )
+                text = self._text_of(page)
                 self._collector.add_text(text.strip())
                 if len(_UNMAPPED.findall(text)) > len(text) / 4 or (self._has_drawing and not text.strip()):
                     self._needs_a_model()
@@ -78,6 +77,12 @@ class _Reading(logging.Handler):
         if not has_text:
             self._needs_a_model()
         self._read_objects(reader)
+
+    def _text_of(self, page: PageObject) -> str:
+        self._has_drawing, self._filled_outlines = False, 0
+        if "/Resources" not in page or not page["/Resources"]:  # Then pypdf would not look at what it draws.
+            page[NameObject("/Resources")] = DictionaryObject({NameObject("/ProcSet"): ArrayObject()})
+        return page.extract_text(visitor_operand_before=self._see_operator, visitor_text=self._see_text)
 
     def _needs_a_model(self, gap: str = "the PDF has pictures, or pages without a text layer") -> None:
         self._collector.add_picture(self._whole, gap)
@@ -110,7 +115,7 @@ class _Reading(logging.Handler):
 
     def _read_objects(self, reader: PdfReader) -> None:
         """Each object is read with the key that it stands under, and the dictionary that has this key."""
-        seen: set[int] = set()
+        seen: set[tuple[int, str]] = set()
         trailer = reader.trailer
         pending: list[tuple[str, Any, Any]] = [(key, trailer.get(key), {}) for key in ("/Root", "/Info")]
         while pending:
@@ -119,8 +124,9 @@ class _Reading(logging.Handler):
                 value = value.get_object() if isinstance(value, IndirectObject) else value
                 if not isinstance(value, ArrayObject | DictionaryObject):
                     self._add_string(_field_name(holder) if key in _VALUE_KEYS else key, value, key)
-                elif id(value) not in seen:
-                    seen.add(id(value))
+                # One stream can serve two purposes, and is read for each.
+                elif (use := (id(value), key if isinstance(value, StreamObject) else "")) not in seen:
+                    seen.add(use)
                     pending += reversed(_children(key, value, holder))
                     if isinstance(value, StreamObject):
                         self._read_stream(reader, key, value, holder)
@@ -134,7 +140,7 @@ class _Reading(logging.Handler):
             text = str(value).removeprefix("/")
         else:
             return
-        if key == "/RC" or key == "/RV":
+        if key in _RICH_TEXT_KEYS:
             html.read_source(text, self._collector)
         elif text.strip() and not _DATE.fullmatch(text):
             text = without_version(text) if key in ("/Producer", "/Creator", "/PTEX.Fullbanner") else text
@@ -147,13 +153,10 @@ class _Reading(logging.Handler):
         elif key == "/EF":
             name = str(holder.get("/UF") or holder.get("/F"))
             self._collector.add_file(type_from_name(name) or str(subtype)[1:], stream.get_data())
-        elif key == "/Metadata":
-            self._collector.add_note(
-                xml.text_of(xml.parse(stream.get_data().strip(b"\0 \n")), self._collector)
-            )
+        elif key in ("/Metadata", "/XFA"):
+            self._read_xml(stream.get_data().strip(b"\0 \r\n"))
         elif key in _TEXT_STREAM_KEYS:
-            is_markup = key in ("/RV", "/RC", "/XFA")
-            self._collector.add_file("text/html" if is_markup else "text/plain", stream.get_data())
+            self._collector.add_file("text/html" if key in _RICH_TEXT_KEYS else "text/plain", stream.get_data())
         elif key == "/Contents" and holder.get("/Type") == "/Page":
             pass  # It was read with its page, as was each form that a page draws.
         elif key == "/XObject" and subtype == "/Form":
@@ -163,17 +166,20 @@ class _Reading(logging.Handler):
         else:
             self._collector.add_gap("the PDF holds data of a kind that is not read")
 
+    def _read_xml(self, data: bytes) -> None:
+        try:
+            self._collector.add_note(xml.text_of(xml.parse(data), self._collector))
+        except ParseError:  # An XFA form's first and last streams each hold half of its root element.
+            html.read(data, self._collector)
+
     def _read_appearance(self, reader: PdfReader, stream: Any) -> None:
         """What an annotation, a form field or a pattern draws, which may differ from its stated value."""
         page = PageObject(reader)
         page[NameObject("/Contents")] = stream
-        # Without any resources, pypdf would not look at the stream.
-        no_resources = DictionaryObject({NameObject("/ProcSet"): ArrayObject()})
-        form_resources = reader.root_object.get("/AcroForm", DictionaryObject()).get_object().get("/DR")
-        page[NameObject("/Resources")] = stream.get("/Resources") or form_resources or no_resources
-        self._filled_outlines = 0
-        text = page.extract_text(visitor_operand_before=self._see_operator, visitor_text=self._see_text)
-        self._collector.add_note(text)
+        form = reader.root_object.get("/AcroForm", DictionaryObject()).get_object()
+        if resources := stream.get("/Resources") or form.get("/DR"):
+            page[NameObject("/Resources")] = resources
+        self._collector.add_note(self._text_of(page))
 
 
 def _children(key: str, value: Any, holder: Any) -> list[tuple[str, Any, Any]]:
@@ -183,6 +189,8 @@ def _children(key: str, value: Any, holder: Any) -> list[tuple[str, Any, Any]]:
         value, StreamObject
     ):  # Their keys are only names.
         return [(key, item, holder) for item in value.values()]
+    if key == "/Info":  # An author may use any key there.
+        return [(name, item, value) for name, item in value.items()]
     is_signature = "/ByteRange" in value
     return [
         (name, item, value)

@@ -28,7 +28,7 @@ class _Readings:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector may close a dropped `read` at any time.
         self._jobs: dict[_Key, Job] = {}
         self._documents: LRUCache[_Key, Document] = LRUCache(_CACHE_BYTES, getsizeof=_size)
 

@@ -6,26 +6,30 @@ from typing import Final
 
 from striprtf.striprtf import destinations, font_table_group, rtf_to_text
 
-from guardtrace._local.documents.collector import Collector, decoded, is_schema, without_version
+from guardtrace._local.documents.collector import BYTE_ORDER_MARKS, Collector, decoded, is_schema, without_version
 from guardtrace._local.documents.document import Media, Unreadable
 
 _TOKEN: Final = re.compile(
     r"\{\s*(\\\*\s*)?\\([a-zA-Z]+)(?:-?\d+)? ?|\\([a-zA-Z]+)(?:-?\d+)? ?|\\.|[{}]", re.S
 )
 _SETTING: Final = re.compile(r"\\(?:ansicpg|deff|uc)\d+")
+_CODE_PAGE: Final = re.compile(rb"\\ansicpg(\d+)")
 _PICTURE_TYPES: Final = {"\\pngblip": "image/png", "\\jpegblip": "image/jpeg"}
 _NAME_TABLES: Final = ("fonttbl", "stylesheet", "latentstyles", "falt", "cs", "ts", "listname", "leveltext")
 _SHORT_NAME: Final = re.compile(r"(?!.*\d{4})[\w ()+,.-]{0,40}")
 _WORDS_OWN_DATA: Final = (
     *("themedata", "colorschememapping", "datastore", "datafield", "panose", "blipuid", "wgrffmtfilter"),
-    *("sn", "atndate", "atnref", "atrfstart", "atrfend", "levelnumbers", "fchars", "lchars"),
+    *("sn", "svb", "atndate", "atnref", "atrfstart", "atrfend", "levelnumbers", "fchars", "lchars"),
 )
 """Sections with a theme, ids, or a binary copy of what another section holds."""
 _SMALL_NUMBER: Final = re.compile(r"-?\d{1,9}")
 
 
 def read(data: bytes, collector: Collector) -> None:
-    source = decoded(data.rstrip(b"\0"))  # WordPad ends a file with a NUL.
+    code_page = _CODE_PAGE.search(data[:1024])
+    if data.endswith((b"}\r\n\0", b"}\0")) and not data.startswith(BYTE_ORDER_MARKS):  # As WordPad ends it.
+        data = data[:-1]
+    source = decoded(data, f"cp{code_page[1].decode()}" if code_page else "cp1252")
     settings = "".join(_SETTING.findall(source)[:3])
     fonts = font_table_group(source)  # type: ignore[no-untyped-call]
     for name, section in dict.fromkeys(_sections(source)):

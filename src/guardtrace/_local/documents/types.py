@@ -23,6 +23,7 @@ _TYPES: Final = TEXT_TYPES | {
     ".docx": _OFFICE + "wordprocessingml.document",
     ".xlsx": _OFFICE + "spreadsheetml.sheet",
     ".pptx": _OFFICE + "presentationml.presentation",
+    ".eml": "message/rfc822",
     ".rtf": "application/rtf",
     ".mbox": "application/mbox",
 }
@@ -33,8 +34,9 @@ _FORMATS: Final[dict[str, Format]] = {
     "image/svg+xml": "html",
     "message/rfc822": "mail",
     "application/mbox": "mail",
+    "application/rtf": "rtf",
+    "text/rtf": "rtf",
 }
-_RTF_TYPES: Final = ("text/rtf", "application/rtf", "text/richtext")
 _STARTS: Final[dict[Format, re.Pattern[bytes]]] = {
     "pdf": re.compile(rb"\s*%PDF-"),
     "office": re.compile(rb"PK\x03\x04"),
@@ -56,7 +58,7 @@ def bare_type(mime_type: str) -> str:
 
 def is_markup(mime_type: str) -> bool:
     """Whether a file of this type may look like plain text, yet must be parsed to be read."""
-    return bare_type(mime_type) in (*_FORMATS, *_RTF_TYPES)
+    return bare_type(mime_type) in _FORMATS
 
 
 def is_document(mime_type: str) -> bool:

@@ -55,12 +55,8 @@ _ESCAPE: Final = re.compile(r"_x([0-9A-Fa-f]{4})_")
 _HEADER_CODE: Final = re.compile(r'&(?:"[^"@]{0,40}"|K[0-9A-F+-]{6}|\d{1,2}|[A-Z])')
 
 
-def parser() -> XMLParser:
-    return XMLParser(target=TreeBuilder(insert_comments=True, insert_pis=True))
-
-
 def parse(data: bytes) -> Element:
-    return fromstring(data, parser())
+    return fromstring(data, XMLParser(target=TreeBuilder(insert_comments=True, insert_pis=True)))
 
 
 def name_of(element: Element) -> str:
@@ -79,7 +75,7 @@ def text_of(element: Element, collector: Collector) -> str:
     """The text of its paragraphs and tables. All else that it holds goes to the collector as notes."""
     name = name_of(element)
     if element.attrib:
-        add_attributes(element, collector)
+        _add_attributes(element, collector)
     inner = [text_of(child, collector) for child in element]
     for child in element:
         collector.add_note(child.tail or "")
@@ -101,13 +97,14 @@ def text_of(element: Element, collector: Collector) -> str:
     return text if is_tab_stop else _CHARACTERS.get(name, "") + text
 
 
-def add_attributes(element: Element, collector: Collector) -> None:
+def _add_attributes(element: Element, collector: Collector) -> None:
     name = name_of(element)
+    is_standard = is_schema(str(element.tag).partition("}")[0][1:])  # An application's own XML has no layout.
     for key, value in element.attrib.items():
         key = key.rpartition("}")[2]
         if key in _PROGRAM_NAMES:
             value = without_version(value)
-        if value and not _is_layout(name, key, value):
+        if value and not is_schema(value) and not (is_standard and _is_layout(name, key, value)):
             collector.add_note(f"{name if key == 'val' else key}: {unescaped(value)}")
 
 
@@ -121,12 +118,12 @@ def _is_cell(element: Element) -> bool:
 
 
 def _is_layout(element: str, attribute: str, value: str) -> bool:
-    if is_schema(value) or (attribute in _GEOMETRY and "@" not in re.sub(r"@\d", "", value)):
+    if attribute in _GEOMETRY and "@" not in re.sub(r"@\d", "", value):
         return True
     if _STYLES_AND_FONTS.fullmatch(element) and _SHORT_NAME.fullmatch(value):
         return True
     if element in _TEXT_ELEMENTS or _TEXT_ATTRIBUTES.fullmatch(attribute):
-        return len(value) == 1
+        return len(value) == 1 or value in ("true", "false")
     return bool(_LAYOUT.fullmatch(value))
 
 
