@@ -52,7 +52,7 @@ async def test_each_validator_goes_out_with_its_parameters(service, client, chec
         (lambda: llm_judge("Rule", model="m", threshold=7), "threshold"),
         (lambda: pii([]), "entities"),
         (lambda: pii([], local=True), "need entities"),
-        (lambda: pii(["email", "person"], local=True), "cannot find Person; they know Email"),
+        (lambda: pii(["email", "address"], local=True), "cannot find Address; they know Email"),
         (lambda: llm_judge("Rule", model=None), "a LangChain chat model, not NoneType"),
         (lambda: llm_judge(" ", model=Judge()), "not empty"),
         (lambda: llm_judge("Rule", model=Judge(), threshold=7), "threshold"),

@@ -16,6 +16,7 @@ from guardtrace._core.files import plan_files
 from guardtrace._core.words import SCOPES, STAGES, one_of
 from guardtrace._uipath.borrowed import Borrowed
 from guardtrace._uipath.bulk import Bulk
+from guardtrace._uipath.pii_detection import PiiDetection
 from guardtrace._uipath.pool import Pool
 from guardtrace._uipath.service import Service
 from guardtrace._uipath.settings import load_settings
@@ -67,12 +68,16 @@ class GuardrailClient:
         ) or max_connections < 1:
             raise ConfigError("timeout and max_connections must be numbers above zero")
         self._max_connections = max_connections
+        transport = Pool(max_connections) if http_client is None else Borrowed(http_client)
         self._service = Service(
-            functools.partial(load_settings, base_url, token, client_id, client_secret),
-            Pool(max_connections) if http_client is None else Borrowed(http_client),
+            functools.partial(load_settings, base_url, token, client_id, client_secret), transport
         )
+        self._pii_detection = PiiDetection(self._service.settings, transport)
         self.environment = Environment(
-            Recorder(tracer_provider, meter_provider), timeout, self._service.tenant, {Service: self._service}
+            Recorder(tracer_provider, meter_provider),
+            timeout,
+            self._service.tenant,
+            {Service: self._service, PiiDetection: self._pii_detection},
         )
 
     async def evaluate(
@@ -193,10 +198,12 @@ class GuardrailClient:
 
     async def aclose(self) -> None:
         """Close the connections, except those of an `http_client`. A later call opens new ones."""
+        self._pii_detection.breaker.stop()
         await self._service.aclose()
 
     def close(self) -> None:
         """As `aclose`, without waiting."""
+        self._pii_detection.breaker.stop()
         self._service.close()
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardtrace import Finding, GuardrailClient, GuardrailError, PIIDetectionEntity, harmful_content, pii
+from guardtrace import Finding, GuardrailClient, GuardrailError, PIIDetectionEntity, pii
 from guardtrace._local.pii import DETECTORS, find_entities
 
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
@@ -165,4 +165,3 @@ async def test_a_long_search_meets_the_deadline():
 async def test_the_services_check_locates_the_entities_that_the_detectors_know(client):
     verdict = await client.evaluate(pii(["Person", "Email"]).locator, "Ann: ann@example.com, 192.0.2.1")
     assert verdict.findings == (Finding("Email", 5, 20),)
-    assert pii("Person").locator is harmful_content().locator is None

@@ -20,6 +20,7 @@ from uipath.platform.guardrails.decorators import (
 )
 from uipath.platform.guardrails.guardrails import EnumParameterValue
 from uipath.platform.identity import IdentityService
+from uipath.platform.pii_detection import PiiDetectionRequest, PiiDetectionService, PiiDocument
 
 from guardtrace._local.pii import DETECTORS
 
@@ -73,8 +74,21 @@ def test_it_finds_pii_in_a_structure_under_its_own_entity_names(service):
 
 
 def test_it_understands_a_refusal(service):
-    people = definition(PIIValidator([PIIDetectionEntity(PIIDetectionEntityType.PERSON)]))
-    assert service.evaluate_guardrail("Ann Lee", people).result == Result.FEATURE_DISABLED
+    addresses = definition(PIIValidator([PIIDetectionEntity(PIIDetectionEntityType.ADDRESS)]))
+    assert service.evaluate_guardrail("1 High Street", addresses).result == Result.FEATURE_DISABLED
+
+
+def test_it_learns_where_pii_lies(sandbox):
+    config = UiPathApiConfig(base_url=sandbox.url, secret=sandbox.token)
+    service = PiiDetectionService(config, UiPathExecutionContext())
+    document = PiiDocument(id="a", role="user", document="\U0001f600 ann@example.com!")
+    try:
+        (result,) = service.detect_pii(PiiDetectionRequest(documents=[document])).response
+    finally:
+        asyncio.run(service.aclose())
+    (entity,) = result.pii_entities
+    assert (entity.pii_type, entity.pii_text, entity.offset) == ("Email", "ann@example.com", 3)
+    assert result.masked_document == f"\U0001f600 {entity.replacement_text}!"
 
 
 def test_it_signs_in_with_client_credentials(sandbox, judge):

@@ -53,9 +53,9 @@ def test_only_the_entities_asked_for_are_found(sandbox):
 
 
 def test_an_entity_that_it_cannot_detect_is_refused(sandbox):
-    reply = find_pii(sandbox, "Ann Lee", "Email", "Person")
+    reply = find_pii(sandbox, "Ann Lee", "Email", "Address")
     assert (reply.status, reply.result) == (403, "FEATURE_DISABLED")
-    assert "cannot detect Person" in reply.details
+    assert "cannot detect Address" in reply.details
 
 
 def test_a_pii_check_needs_an_entity(sandbox):

@@ -1,15 +1,19 @@
-"""Finds the personal data that has a recognisable form, in time linear in the text.
+"""Finds personal data by its form, and names by a model, in time linear in the text.
 
 Importing this loads the numbering plans and compiles the patterns, so import it only when it is needed.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from guardtrace._local import addresses, numbers, phones
 from guardtrace._local.findings import merged
+from guardtrace._local.names.store import PERSON
 from guardtrace._local.spelling import PlainText
 from guardtrace.verdict import Finding
+
+if TYPE_CHECKING:
+    from guardtrace._local.names.finder import NameFinder
 
 DETECTORS: Final[dict[str, Callable[[str], Iterable[tuple[int, int]]]]] = {
     "Email": addresses.emails,
@@ -23,14 +27,18 @@ DETECTORS: Final[dict[str, Callable[[str], Iterable[tuple[int, int]]]]] = {
     "PhoneNumber": phones.phone_numbers,
 }
 """Where two find the very same characters, the first names them."""
+ENTITIES: Final = (*DETECTORS, PERSON)
 
 
-def find_entities(text: str, entities: Iterable[str]) -> tuple[Finding, ...]:
-    """The findings in order, none overlapping."""
+def find_entities(
+    text: str, entities: Iterable[str], names: "NameFinder | None" = None
+) -> tuple[Finding, ...]:
+    """The findings in order, none overlapping. `Person` is found only with `names`."""
+    detectors = DETECTORS | ({PERSON: names.find} if names else {})
     plain, wanted = PlainText(text), set(entities)
     return merged(
         Finding(entity, *plain.written_span(start, end))
-        for entity, detect in DETECTORS.items()
+        for entity, detect in detectors.items()
         if entity in wanted
         for start, end in detect(plain.text)
     )

@@ -86,10 +86,18 @@ class Service:
         self._ready: tuple[Settings, Auth] | None = None
         self._loading: asyncio.Future[Failure | None] | None = None
 
+    def settings(self) -> Settings:
+        """The first settings that are usable stay, so that the tenant and its credentials cannot part."""
+        if self._settings is None:
+            loaded = self._load_settings()
+            with self._lock:
+                self._settings = self._settings or loaded
+        return self._settings
+
     def tenant(self) -> str:
         """Names where requests go. It is empty while the settings are unusable, when none goes anywhere."""
         try:
-            return self._fix_settings().tenant
+            return self.settings().tenant
         except GuardrailError:
             return ""
 
@@ -162,7 +170,7 @@ class Service:
         with call.recording.request(files, tries.sent) if call.recording else _UNRECORDED as request:
             headers = _headers(settings, token, files > 0, request.headers() if request else {})
             response = await self._transport.send("POST", settings.url, body, headers)
-            reply = response if isinstance(response, Failure) else wire.read_reply(response)
+            reply = response if isinstance(response, Failure) else self._read_reply(response)
             if request and not isinstance(response, Failure):
                 request.answered(response.status, response.headers.get(HEADER_TRACEPARENT_ID))
             if request and isinstance(reply, Failure):
@@ -183,18 +191,15 @@ class Service:
     async def _probe(self, seconds: float, check: Definition) -> None:
         """Ask about a fixed text, so that an input which breaks the service cannot keep the breaker open."""
         call = Call(check, _PROBE_TEXT, None, seconds, asyncio.get_running_loop().time() + seconds)
-        body = wire.request_body(check, "guardtrace probe", call.text, None, False)
         with unobserved_http(), contextlib.suppress(TimeoutError):
             async with isolation.timeout_at(call.deadline):
-                await self._attempt(call, body, 0, _Tries())
+                await self._attempt(call, self._probe_body(call), 0, _Tries())
 
-    def _fix_settings(self) -> Settings:
-        """The first settings that are usable stay, so that the tenant and its credentials cannot part."""
-        if self._settings is None:
-            loaded = self._load_settings()
-            with self._lock:
-                self._settings = self._settings or loaded
-        return self._settings
+    def _probe_body(self, call: Call) -> Sequence[bytes]:
+        return wire.request_body(call.definition, "guardtrace probe", call.text, None, False)
+
+    def _read_reply(self, response: wire.Response) -> Answer | Failure:
+        return wire.read_reply(response)
 
     async def _load(self) -> Failure | None:
         """Read certificates and UiPath's files in a thread, once however many calls are waiting."""
@@ -205,7 +210,7 @@ class Service:
 
     def _prepare(self) -> Failure | None:
         try:
-            settings = self._fix_settings()
+            settings = self.settings()
             self._transport.prepare(settings.url)
             if settings.credentials:
                 self._transport.prepare(settings.credentials.url)

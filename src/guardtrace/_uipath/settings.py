@@ -21,6 +21,7 @@ from yarl import URL
 from guardtrace.errors import ConfigError
 
 _VALIDATE_PATH: Final = "/agentsruntime_/api/execution/guardrails/validate"
+_PII_DETECTION_PATH: Final = "/llmopstenant_/api/pii-detection"
 _TOKEN_PATH: Final = "/identity_/connect/token"
 
 
@@ -33,6 +34,12 @@ class Credentials:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
+class Address:
+    url: URL
+    routing_headers: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
 class Settings:
     """It has a token, client credentials or both."""
 
@@ -42,6 +49,7 @@ class Settings:
     routing_headers: dict[str, str]
     tenant: str
     """Tells this tenant from any other. Behind an overriding address, only the headers do."""
+    pii_detection: Address | None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -64,13 +72,7 @@ def load_settings(
             "to work without a tenant, `guardtrace sandbox` prints one"
         )
     tenant = UiPathUrl(str(_http_url(base_url, "UIPATH_URL")))
-    routing_headers: dict[str, str] = {}
-    if override := resolve_service_url(_VALIDATE_PATH):
-        url = _http_url(override, "UIPATH_SERVICE_URL_AGENTSRUNTIME")
-        inject_routing_headers(routing_headers)
-    elif tenant.tenant_name:
-        url = URL(f"{_origin(tenant)}/{tenant.scope_url(_VALIDATE_PATH)}")
-    else:
+    if (validate := _address(tenant, _VALIDATE_PATH, "UIPATH_SERVICE_URL_AGENTSRUNTIME")) is None:
         raise ConfigError("UIPATH_URL must end in /{organization}/{tenant}")
 
     credentials = None
@@ -84,8 +86,9 @@ def load_settings(
     token = ((token if credentials and given else any_token) or "").strip() or None
     if not (token or credentials):
         raise ConfigError("UIPATH_ACCESS_TOKEN is not set. Run `uipath auth`, or use a personal access token")
-    name = " ".join([str(url.with_user(None)), *routing_headers.values()])
-    return Settings(url, token, credentials, routing_headers, name)
+    name = " ".join([str(validate.url.with_user(None)), *validate.routing_headers.values()])
+    pii_detection = _address(tenant, _PII_DETECTION_PATH, "UIPATH_SERVICE_URL_LLMOPSTENANT")
+    return Settings(validate.url, token, credentials, validate.routing_headers, name, pii_detection)
 
 
 def route_to(url: URL) -> Route:
@@ -96,6 +99,14 @@ def route_to(url: URL) -> Route:
     if address and not urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         proxy = _http_url(address if "://" in address else f"http://{address}", "the proxy variable")
     return Route(proxy, _tls(get_ca_bundle_path()) if url.scheme == "https" else True)
+
+
+def _address(tenant: UiPathUrl, path: str, overriding_variable: str) -> Address | None:
+    if override := resolve_service_url(path):
+        routing_headers: dict[str, str] = {}
+        inject_routing_headers(routing_headers)
+        return Address(_http_url(override, overriding_variable), routing_headers)
+    return Address(URL(f"{_origin(tenant)}/{tenant.scope_url(path)}"), {}) if tenant.tenant_name else None
 
 
 def _origin(tenant: UiPathUrl) -> str:

@@ -1,4 +1,4 @@
-"""The service's requests and replies. Any reply may quote the input, so only `details` is kept from one."""
+"""The service's requests and replies. Any reply may quote the input, so no error is made of its words."""
 
 import functools
 import json
@@ -28,6 +28,15 @@ class Definition:
     """The parameters for a request with an `attachments` field, which must state a valid scope."""
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Entity:
+    """One value that the PII detection endpoint found. The unit of `offset` is not documented."""
+
+    label: str
+    text: str
+    offset: int
+
+
 @dataclass(frozen=True, slots=True)
 class Answer:
     """The service's verdict on one request."""
@@ -35,6 +44,7 @@ class Answer:
     passed: bool
     details: str = field(default="", repr=False)
     flagged: frozenset[str] = frozenset()
+    entities: tuple[Entity, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The validators of UiPath's service."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, TypeAlias
 
@@ -11,9 +12,8 @@ from guardtrace._core.files import read_scope
 from guardtrace._core.words import as_list, spelled
 from guardtrace._local.judging import Rubric
 from guardtrace._uipath.wire import Definition
-from guardtrace.checks import local_pii
 from guardtrace.checks.chat_model import ChatModel
-from guardtrace.checks.local_pii import LocalPiiCheck
+from guardtrace.checks.local_pii import local_pii
 from guardtrace.checks.model_judge import model_judge
 from guardtrace.checks.remote import RemoteCheck
 from guardtrace.checks.uipath_custom import uipath_custom
@@ -89,6 +89,7 @@ def pii(
     threshold: float = 0.5,
     applies_to: str | None = None,
     local: bool = False,
+    model: str | os.PathLike[str] | None = None,
 ) -> Check:
     """Find personal data.
 
@@ -98,11 +99,20 @@ def pii(
         description: Shown to a reviewer.
         threshold: The confidence, from 0 to 1, that the service needs for an entity given by name.
         applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
-        local: Find them in this process, by pattern and checksum, and say where each lies. There are no
-            thresholds then, and an entity without a pattern, such as `Person`, is an error.
+        local: Find them in this process, and say where each lies: `Person` by a model, which needs the
+            `names` extra, and the others by pattern and checksum. There are no thresholds then, and an
+            entity that has no local detector, such as `Address`, is an error.
+        model: For a local `Person`, the folder that `guardtrace names-model` wrote. By default it is
+            `GUARDTRACE_NAMES_MODEL`, or else that command's own default.
     """
+    if model is not None and not local:
+        raise ConfigError(f"guardrail {name!r}: model is for local=True; the service has its own")
     if local:
-        return _local_pii(entities, **_naming(name, description, applies_to))
+        given = [
+            each.name if isinstance(each, uipath.PIIDetectionEntity) else each for each in as_list(entities)
+        ]
+        named = [spelled(each, _ENTITIES) or str(each) for each in given]
+        return local_pii(named, model, **_naming(name, description, applies_to))
     return _build(
         lambda: uipath.PIIValidator(_entities(entities, uipath.PIIDetectionEntity, threshold)),
         name,
@@ -230,20 +240,6 @@ def _naming(name: str, description: str | None, applies_to: str | None) -> dict[
     """The fields that every check has, with `applies_to` read as for the service."""
     scope, source = read_scope([] if applies_to is None else [{"id": "appliesTo", "value": applies_to}])
     return {"name": name, "description": description or "", "applies_to": scope, "applies_to_source": source}
-
-
-def _local_pii(entities: Iterable[Any], name: str, **naming: Any) -> LocalPiiCheck:
-    names = [each.name if isinstance(each, uipath.PIIDetectionEntity) else each for each in as_list(entities)]
-    unknown = [spelled(each, _ENTITIES) or str(each) for each in names if not local_pii.known_among([each])]
-    if unknown or not names:
-        problem = f"cannot find {', '.join(unknown)}" if unknown else "need entities to find"
-        raise ConfigError(
-            f"guardrail {name!r}: the local detectors {problem}; they know "
-            f"{', '.join(local_pii.known_entities())}. For others, use the service or custom_check"
-        )
-    return LocalPiiCheck(
-        name=name, validator=local_pii.VALIDATOR, entities=local_pii.known_among(names), **naming
-    )
 
 
 def _entities(entities: Iterable[Any], kind: Callable[[str, Any], Any], threshold: float) -> list[Any]:

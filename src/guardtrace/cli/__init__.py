@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from guardtrace._text import decode
-from guardtrace.cli import sandbox
+from guardtrace.cli import names_model, sandbox
 from guardtrace.cli.check import arguments as _check
 from guardtrace.cli.demo import arguments as _demo
 from guardtrace.cli.doctor import arguments as _doctor
@@ -23,6 +23,7 @@ for command in (
     _demo.demo,
     _check.check,
     sandbox.sandbox,
+    names_model.names_model,
     *_oncall.COMMANDS,
     _doctor.doctor,
 ):

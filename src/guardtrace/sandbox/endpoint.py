@@ -1,4 +1,4 @@
-"""The validate endpoint: record the request, then act out a fault or answer it."""
+"""The endpoints: record the request, then act out a fault or answer it."""
 
 import asyncio
 import logging
@@ -17,7 +17,8 @@ from guardtrace.sandbox.faults import Fault, FaultQueue, break_connection
 from guardtrace.sandbox.files import FileStore
 from guardtrace.sandbox.identity import Identity
 from guardtrace.sandbox.model_judge import ModelJudge
-from guardtrace.sandbox.protocol import ValidateRequest
+from guardtrace.sandbox.pii_detection import detect
+from guardtrace.sandbox.protocol import DetectionRequest, ValidateRequest
 from guardtrace.sandbox.refusals import BadRequest, JudgeFailed, Refusal, Unauthorized
 from guardtrace.sandbox.validators import validator_for
 
@@ -32,7 +33,7 @@ _Reply = tuple[int, str | bytes | dict[str, Any]]
 
 @dataclass
 class RecordedRequest:
-    """One validate request. `status` stays `None` until, and unless, it gets a whole reply."""
+    """One request. `status` stays `None` until, and unless, it gets a whole reply."""
 
     headers: dict[str, str]
     body: Any
@@ -44,15 +45,13 @@ class RecordedRequest:
 
 
 @dataclass
-class ValidateEndpoint:
+class Endpoint:
+    """A subclass supplies `answer`."""
+
     identity: Identity
-    phrases: tuple[str, ...]
-    judge: ModelJudge | None
     record: bool
     latency: float = 0.0
     chaos: Callable[[], Fault | None] | None = None
-    functions: dict[str, TextFunction] = field(default_factory=dict)
-    files: FileStore = field(default_factory=FileStore)
     faults: FaultQueue = field(default_factory=FaultQueue)
     requests: list[RecordedRequest] = field(default_factory=list)
 
@@ -68,7 +67,7 @@ class ValidateEndpoint:
             await asyncio.sleep(wait)
         if fault.kind not in ("reply", "echo"):
             return await break_connection(fault.kind, request)
-        status, body = _canned(fault, raw) or await self._answer(seen.body, raw, authorized)
+        status, body = _canned(fault, raw) or await self._reply(seen.body, raw, authorized)
 
         if isinstance(body, dict):
             seen.result, seen.details = body.get("result"), body.get("details")
@@ -78,20 +77,44 @@ class ValidateEndpoint:
         response.headers.update(fault.headers)
         return response
 
-    async def _answer(self, body: object, raw: bytes, authorized: bool) -> _Reply:
+    async def answer(self, body: object) -> dict[str, Any]:
+        """Raises a `Refusal` if there is none."""
+        raise NotImplementedError
+
+    async def _reply(self, body: object, raw: bytes, authorized: bool) -> _Reply:
         try:
             if not authorized:
                 raise Unauthorized("the bearer token is missing, wrong or expired")
             if body is None:
                 raise BadRequest("the body is not a JSON object in well-formed Unicode")
-            request = ValidateRequest.parse(body)
-            validator = validator_for(request, self.phrases, self.judge, self.functions)
-            return 200, await evaluate(request, validator, self.files)
+            return 200, await self.answer(body)
         except Refusal as refusal:
             level = logging.WARNING if isinstance(refusal, JudgeFailed) else logging.INFO
             logger.log(level, "sandbox answered %d: %s", refusal.status, refusal)
             result = {"result": refusal.result} if refusal.result else {}
             return refusal.status, {**result, **_error_body(str(refusal), raw)}
+
+
+@dataclass(kw_only=True)
+class ValidateEndpoint(Endpoint):
+    phrases: tuple[str, ...]
+    judge: ModelJudge | None
+    functions: dict[str, TextFunction] = field(default_factory=dict)
+    files: FileStore = field(default_factory=FileStore)
+
+    async def answer(self, body: object) -> dict[str, Any]:
+        request = ValidateRequest.parse(body)
+        validator = validator_for(request, self.phrases, self.judge, self.functions)
+        return await evaluate(request, validator, self.files)
+
+
+@dataclass(kw_only=True)
+class PiiDetectionEndpoint(Endpoint):
+    validate: ValidateEndpoint
+    """The two find PII with the same functions."""
+
+    async def answer(self, body: object) -> dict[str, Any]:
+        return await detect(DetectionRequest.parse(body), self.validate.functions)
 
 
 def _parse(raw: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""The validate request, with the limits that the service documents."""
+"""The requests, with the limits that the service documents."""
 
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
@@ -96,9 +96,27 @@ class JudgeRule(Message):
 
 
 class PiiRule(Message):
-    """The parameters of `pii_detection`. Detectors give no confidence, so thresholds are not read."""
+    """The parameters of `pii_detection`. Thresholds are not read."""
 
     entities: list[str] = Field(min_length=1)
+
+
+class DetectionDocument(Message):
+    id: str
+    role: str
+    document: str
+
+
+class EntityThreshold(Message):
+    category: str = Field(alias="pii-entity-category")
+    threshold: float = Field(alias="pii-entity-confidence-threshold", ge=0, le=1)
+
+
+class DetectionRequest(Message):
+    """A request to the PII detection endpoint. Only the entities that have a threshold are looked for."""
+
+    documents: list[DetectionDocument] = Field(min_length=1)
+    entity_thresholds: list[EntityThreshold] = Field(default_factory=list)
 
 
 class HarmRule(Message):

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from guardtrace._local.functions import TextFunction
 from guardtrace.sandbox.control import control_routes
-from guardtrace.sandbox.endpoint import RecordedRequest, ValidateEndpoint
+from guardtrace.sandbox.endpoint import PiiDetectionEndpoint, RecordedRequest, ValidateEndpoint
 from guardtrace.sandbox.faults import Fault
 from guardtrace.sandbox.identity import Identity
 from guardtrace.sandbox.model_judge import ModelJudge
@@ -28,6 +28,7 @@ _RIVAL_VARIABLES = (
     "UIPATH_CLIENT_ID",
     "UIPATH_CLIENT_SECRET",
     "UIPATH_SERVICE_URL_AGENTSRUNTIME",
+    "UIPATH_SERVICE_URL_LLMOPSTENANT",
 )
 
 # Ten million characters, even if each is sent as an escaped surrogate pair.
@@ -64,7 +65,10 @@ class Sandbox:
         self._port = port
         self._ssl_context = ssl_context
         self._identity = Identity()
-        self._endpoint = ValidateEndpoint(self._identity, checked_phrases(phrases), judge, record)
+        self._endpoint = ValidateEndpoint(
+            self._identity, record, phrases=checked_phrases(phrases), judge=judge
+        )
+        self._pii_detection = PiiDetectionEndpoint(self._identity, record, validate=self._endpoint)
         self._server: ServerThread | None = None
         self._lifecycle = threading.Lock()
         self.latency = latency
@@ -147,18 +151,27 @@ class Sandbox:
         """Every validate request, in order of arrival. The list is live, and may be cleared."""
         return self._endpoint.requests
 
+    @property
+    def pii_detection_requests(self) -> list[RecordedRequest]:
+        """As `requests`, for the endpoint that says where PII lies."""
+        return self._pii_detection.requests
+
     def add_file(
         self, name: str, content: str | bytes = "", *, mime_type: str | None = None, rejected: bool = False
     ) -> dict[str, str]:
         """Store a file and return its reference. A request that names a `rejected` file gets a 400."""
         return self._endpoint.files.add(name, content, mime_type, rejected)
 
-    def inject(self, fault: Fault, times: int | None = 1) -> None:
-        """Queue `fault` for the next `times` validate requests; with `None`, until `clear_faults`."""
-        self._endpoint.faults.add(fault, times)
+    def inject(self, fault: Fault, times: int | None = 1, *, pii_detection: bool = False) -> None:
+        """Queue `fault` for the next `times` validate requests; with `None`, until `clear_faults`.
+
+        With `pii_detection`, it is for the endpoint that says where PII lies instead.
+        """
+        (self._pii_detection if pii_detection else self._endpoint).faults.add(fault, times)
 
     def clear_faults(self) -> None:
         self._endpoint.faults.clear()
+        self._pii_detection.faults.clear()
 
     @property
     def chaos(self) -> Callable[[], Fault | None] | None:
@@ -199,6 +212,7 @@ class Sandbox:
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         validate_path = f"{_TENANT_PATH}/agentsruntime_/api/execution/guardrails/validate"
         app.router.add_post(validate_path, self._endpoint.handle)
+        app.router.add_post(f"{_TENANT_PATH}/llmopstenant_/api/pii-detection", self._pii_detection.handle)
         app.router.add_post("/identity_/connect/token", self._identity.issue_token)
         app.add_routes(control_routes(f"{_TENANT_PATH}/sandbox_", self._endpoint))
         return app
