@@ -16,3 +16,6 @@ def inputs(service):
 
 def statuses(verdict):
     return [file.status for file in verdict.files]
+
+
+MASK_KEY = "a key for the tests alone"

@@ -66,7 +66,11 @@ def test_json_stays_json_wherever_a_finding_lies_or_else_it_blocks(client, value
         assert not re.search("[Z0-9]", text[start:end])
     else:
         json.loads(masked)
-        assert masked.count("Z") == text.count("Z") - text.count("Z", start, end)
+        left = text.count("Z") - text.count("Z", start, end)
+        is_repeated = masked.count("[Secret_") > len(
+            set(PLACEHOLDER.findall(masked))
+        )  # It is masked there too.
+        assert masked.count("Z") <= left if is_repeated else masked.count("Z") == left
 
 
 class Person(BaseModel):

@@ -55,9 +55,9 @@ def test_the_public_names_are_these_and_all_load():
         harmful_content intellectual_property llm_judge load_policy pii prompt_injection rules
         setup_telemetry user_prompt_attacks"""
     assert [getattr(guardtrace, name).__name__ for name in sorted(guardtrace.__all__)] == expected.split()
-    expected = """GuardrailMiddleware amigrate_threads deterministic_guardrail guardrail guardrail_node
-        llm_judge_guardrail migrate_threads pii_detection_guardrail prompt_injection_guardrail
-        use_attachments"""
+    expected = """GuardrailMiddleware amigrate_threads arestore_thread deterministic_guardrail guardrail
+        guardrail_node llm_judge_guardrail migrate_threads pii_detection_guardrail
+        prompt_injection_guardrail restore_thread use_attachments"""
     assert sorted(guardtrace.langgraph.__all__) == expected.split()
 
 

@@ -16,6 +16,8 @@ from typing import Any
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
 from guardtrace.client import GuardrailClient
+from guardtrace.conversation.answers import Values, restore_message, thread_restorer
+from guardtrace.conversation.chunks import ChunkFormat
 from guardtrace.conversation.dict_format import DICTS
 from guardtrace.conversation.iterators import as_async, blocking
 from guardtrace.conversation.messages import EVERY_TOOL
@@ -23,7 +25,7 @@ from guardtrace.conversation.model_call import ModelCall
 from guardtrace.conversation.prompt import PromptCheck
 from guardtrace.conversation.session import Reviewer, Session, SessionContext
 from guardtrace.conversation.store import Store
-from guardtrace.conversation.streams import ChunkFormat, checked_stream
+from guardtrace.conversation.streams import checked_stream
 from guardtrace.conversation.tool_call import ToolCall
 from guardtrace.default_client import default_client
 from guardtrace.errors import ConfigError
@@ -99,6 +101,17 @@ class Conversation:
         """As `call_tool`, blocking the calling thread."""
         return drive(self._call_tool(BLOCKING, name, arguments, function))
 
+    async def restore(self, messages: Sequence[Message], values: Values = "user") -> list[Message]:
+        """Masked messages of this conversation with their values, for showing to a person.
+
+        `values` is `user` for those that the user wrote, or `all` for every value that a mask has replaced.
+        """
+        return await self._restore(AWAITING, messages, values)
+
+    def restore_sync(self, messages: Sequence[Message], values: Values = "user") -> list[Message]:
+        """As `restore`, blocking the calling thread."""
+        return drive(self._restore(BLOCKING, messages, values))
+
     @contextlib.asynccontextmanager
     async def _context(self, io: Awaiting) -> AsyncIterator[SessionContext]:
         context = SessionContext(self._session, io, (self._client or default_client()).environment)
@@ -126,8 +139,14 @@ class Conversation:
 
     async def _check_reply(self, io: Awaiting, message: Message) -> Message:
         async with self._context(io) as context:
-            checked: list[Message] = await self._model_call(context).check_reply([_as_dict(message)])
+            call = self._model_call(context)
+            checked: list[Message] = await call.restored(await call.check_reply([_as_dict(message)]))
         return checked[0]
+
+    async def _restore(self, io: Awaiting, messages: Sequence[Message], values: str) -> list[Message]:
+        self._session.thread_memory.is_loaded = False  # Another process may have had a turn since.
+        restorer = await thread_restorer(self._session.thread_memory, io, values)
+        return [restore_message(DICTS, _as_dict(each), restorer, with_data=True) for each in messages]
 
     async def _check_stream(self, io: Awaiting, pieces: Any) -> AsyncGenerator[str, None]:
         source = _only_text(pieces)

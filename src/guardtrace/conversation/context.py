@@ -1,7 +1,7 @@
 """One guarded call: its guards, its run, its thread, and the hooks that a framework's adapter fills in."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,14 +10,16 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Environment
 from guardtrace._core.payload import to_text
 from guardtrace.conversation.journal import MISSING, Journal
-from guardtrace.conversation.messages import Message, MessageFormat, MessageParts
+from guardtrace.conversation.messages import Message, MessageFormat, MessageParts, Role
 from guardtrace.conversation.receipts import CLEARED, Kind, Receipts
 from guardtrace.conversation.store import ThreadMemory
 from guardtrace.errors import GuardrailError, GuardrailViolation
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.masker import Masker, is_value_of
 from guardtrace.guards.memory import RunMemory
-from guardtrace.guards.placeholders import Placeholders
+from guardtrace.guards.placeholders import Placeholders, Source
 from guardtrace.guards.request import Reviews
+from guardtrace.guards.restoring import SOURCES, Restorer
 from guardtrace.guards.runner import GuardResult
 from guardtrace.verdict import Scope, Stage
 
@@ -33,6 +35,7 @@ class AgentProgress:
     """A stop in the user's turn or in a tool's result. The model's step raises it, or says its refusal."""
     messages_at_entry: Sequence[Message] = ()
     """The conversation as the turn entered, before other code could trim or summarise it."""
+    last_reply: Sequence[Message] = ()
 
 
 class GuardContext:
@@ -91,27 +94,57 @@ class GuardContext:
         """Give messages a receipt from every guard without asking, as for the model's own replies."""
         stage = "pre" if kind == "prompt" else "post"
         guards = [guard for guard in self.guards if guard.enforces and stage in guard.stages]
+        if kind == "prompt" and self.restores:
+            self.thread_memory.note_own_replies(self.reply_keys(messages))
         for message in messages if guards else ():
             resent = [self.format.new("assistant", text) for text in self.format.resent_texts(message)]
             for key in {key for each in (message, *resent) for key in self.format.keys(each)}:
                 for guard in guards:
                     self.receipts(guard, kind).put(key, None, CLEARED, private=private)
 
+    def reply_keys(self, messages: Iterable[Message]) -> set[object]:
+        """What tells these replies from any others: the keys of their pieces, and their calls' ids."""
+        replies = [message for message in messages if self.format.role(message) == "assistant"]
+        calls = {call.id for reply in replies for call in self.format.tool_calls(reply)}
+        return calls | {key for reply in replies for key in self.format.keys(reply)}
+
+    @property
+    def restores(self) -> bool:
+        return any(guard.restores for guard in self.guards)
+
     async def placeholders(self) -> Placeholders:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""
-        placeholders = (await self.thread_memory.placeholders(self.io)).view()
-        current = self.thread_messages() if self.messages is None else self.messages
-        shown = [*current, *self.enclosing_messages(), *self.progress.messages_at_entry]
-        distinct = {id(message): message for message in shown}
-        self.reserve(placeholders, list(distinct.values()))
-        return placeholders
+        return (await self.thread_memory.placeholders(self.io, self.restores)).view(self._shown_texts)
 
-    def reserve(self, placeholders: Placeholders, messages: Sequence[Message]) -> None:
+    async def masker(self, guard: Guard) -> Masker:
+        return Masker(guard.check, await self.placeholders(), self.io)
+
+    async def answer_restorer(self) -> Restorer | None:
+        """None if the caller gets no values back."""
+        sources = [(each.check, SOURCES[each.mask.restore_in_answer]) for each in self.guards if each.mask]
+        if not any(given_back for _, given_back in sources) or not self.talks_to_user:
+            return None
+        return Restorer(
+            await self.placeholders(),
+            lambda masked: any(
+                masked.source in each and is_value_of(check, masked) for check, each in sources
+            ),
+        )
+
+    def source_of(self, role: Role) -> Source:
+        """Of a value in a message of this role that a model is about to read."""
+        return "user" if role == "user" and self.talks_to_user else "context"
+
+    def texts_of(self, messages: Iterable[Message]) -> Iterator[str]:
         for message in messages:
             text = self.format.plain_text(message)
             pieces = [text] if text is not None else MessageParts(self.format, [message]).parts.values
-            for piece in pieces:
-                placeholders.reserve(piece if isinstance(piece, str) else to_text(piece))
+            yield from (piece if isinstance(piece, str) else to_text(piece) for piece in pieces)
+
+    def _shown_texts(self) -> Iterator[str]:
+        current, progress = self.thread_messages() if self.messages is None else self.messages, self.progress
+        shown = [*current, *self.enclosing_messages(), *progress.messages_at_entry, *progress.last_reply]
+        return self.texts_of({id(message): message for message in shown}.values())
 
     async def call_once(
         self, call: Callable[[], Awaitable[T]], journal: Journal | None, *identity: object
@@ -130,6 +163,11 @@ class GuardContext:
         return result  # type: ignore[no-any-return]
 
     # What follows is for an adapter to override.
+
+    @property
+    def talks_to_user(self) -> bool:
+        """False in a subagent, whose prompt comes from a masked agent and whose answer goes back to it."""
+        return True
 
     @property
     def can_ask(self) -> bool:

@@ -6,15 +6,13 @@ from typing import Final
 import orjson
 
 from guardtrace._core.files import Inline
-from guardtrace._core.payload import to_text
 from guardtrace.conversation.context import GuardContext
+from guardtrace.conversation.history_masks import mask_history, mask_restored_replies
 from guardtrace.conversation.history_search import HistorySearch
 from guardtrace.conversation.message_check import MessageCheck
 from guardtrace.conversation.messages import ONLY_JSON, Message, MessageParts, key_of, message_key
 from guardtrace.conversation.receipts import CLEARED, REMOVE, UNREAD, Masked, Receipt, Rewritten
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.masking import mask
-from guardtrace.guards.placeholders import Placeholders
 from guardtrace.verdict import Scope
 
 _BATCH: Final = 32
@@ -47,6 +45,8 @@ class History:
 
     async def read(self) -> None:
         context = self._context
+        if self._guards and context.restores:
+            await mask_restored_replies(context, self._messages, self._end, self._is_new_turn)
         self._keys = self._keys_outside_cleared_batches() if self._guards else {}
         if not self._keys:
             return
@@ -61,7 +61,9 @@ class History:
         """For each guard in turn: judge what has no receipt, and then apply every receipt."""
         searches: dict[Guard, HistorySearch] = {}
         try:
-            for at, guard in enumerate(self._guards if self._keys else ()):
+            for at, guard in enumerate(self._guards):
+                if not (self._keys or guard.mask):
+                    continue
                 if self.needs_request:
                     await self._start_searches(self._guards[at:], searches)
                     self._remove(await searches[guard].finish())
@@ -141,44 +143,36 @@ class History:
         return found, unjudged
 
     async def _apply_receipts(self, guard: Guard) -> None:
-        context = self._context
         found = {
             at: each for at, each in self._receipts_of(guard)[0].items() if at not in self.unjudged_system
         }
-        masks = [each for at in sorted(found) for each in found[at] if isinstance(each, Masked)]
-        placeholders = (
-            (await context.thread_memory.placeholders(context.io)).view() if masks else Placeholders()
+        masked = (
+            await mask_history(self._context, guard, self._messages, self._end, found) if guard.mask else {}
         )
-        if masks and not masks[0].was_first:
-            context.reserve(placeholders, self._messages)  # They may stand for values that were trimmed away.
-        # Taken in the conversation's order, a value that is sent again gets the same placeholder.
-        for at in range(self._end) if masks else found:
-            if any(isinstance(each, Masked | Rewritten) or each is UNREAD for each in found.get(at, ())):
-                self._put(at, self._rewritten(guard, self._messages[at], found[at], placeholders))
-            elif masks:
-                context.reserve(placeholders, [self._messages[at]])
+        for at in masked.keys() - set(self.unjudged_system):
+            self._put(at, masked[at])
+            if any(isinstance(each, Masked) for each in found.get(at, ())):
+                self._clear_masked(guard, masked[at])
+        for at in () if guard.mask else found:
+            if any(isinstance(each, Rewritten) or each is UNREAD for each in found[at]):
+                self._put(at, self._rewritten(self._messages[at], found[at]))
         self._remove([at for at, receipts in found.items() if REMOVE in receipts])
 
-    def _rewritten(
-        self, guard: Guard, message: Message, receipts: Sequence[Receipt | None], placeholders: Placeholders
-    ) -> Message:
-        format = self._context.format
-        parts, values = MessageParts(format, [message]), []
-        for value, receipt in zip(parts.parts.values, receipts, strict=False):
-            placeholders.reserve(to_text(value))
-            if isinstance(receipt, Masked):
-                value = mask(value, receipt.findings, placeholders)
-            values.append(receipt.value if isinstance(receipt, Rewritten) else value)
+    def _rewritten(self, message: Message, receipts: Sequence[Receipt | None]) -> Message:
+        parts = MessageParts(self._context.format, [message])
+        pieces = zip(parts.parts.values, receipts, strict=False)
+        values = [receipt.value if isinstance(receipt, Rewritten) else value for value, receipt in pieces]
         files = zip(parts.files, receipts[len(values) :], strict=False)
-        withheld = {file.key for (_, _, file), each in files if each is UNREAD and isinstance(file, Inline)}
-        (rewritten,) = parts.rewritten(values, withheld)
-        # A masked message's numbers may be new, so it has no receipt yet.
-        if any(isinstance(each, Masked) for each in receipts):
-            pieces = MessageParts(format, [rewritten])
-            for _, key in pieces.keys()[: len(pieces.paths)]:
-                for earlier in self._guards[: self._guards.index(guard) + 1]:
-                    self._context.receipts(earlier).put(key, format.field(message, "id"), CLEARED)
-        return rewritten
+        unread = [file.key for (_, _, file), each in files if each is UNREAD and isinstance(file, Inline)]
+        return parts.rewritten(values, dict.fromkeys(unread))[0]
+
+    def _clear_masked(self, guard: Guard, message: Message) -> None:
+        """A masked message's numbers may be new, so it has no receipt yet."""
+        format = self._context.format
+        pieces = MessageParts(format, [message])
+        for _, key in pieces.keys()[: len(pieces.paths)]:
+            for earlier in self._guards[: self._guards.index(guard) + 1]:
+                self._context.receipts(earlier).put(key, format.field(message, "id"), CLEARED)
 
     def _remove(self, positions: Collection[int]) -> None:
         if positions:

@@ -1,6 +1,6 @@
 """Judges some messages as one text, and issues the receipts that come of it."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from guardtrace._core.files import Inline
@@ -10,6 +10,7 @@ from guardtrace.conversation.messages import (
     Message,
     MessageFormat,
     MessageParts,
+    ReplacedFiles,
     file_key,
     key_of,
     message_key,
@@ -28,7 +29,7 @@ from guardtrace.conversation.receipts import (
 from guardtrace.conversation.sequence import Batch, GuardSequence, Place
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.placeholders import counts_from_one
+from guardtrace.guards.placeholders import Source, counts_from_one
 from guardtrace.guards.request import Request
 from guardtrace.guards.runner import GuardResult
 from guardtrace.verdict import Scope, Stage
@@ -139,6 +140,11 @@ class MessageCheck(GuardSequence):
             parts.parts.replace([*parts.parts.values, self._fields]) if self._fields else parts.parts
         )
         request.attachments = [entry for _, _, entry in parts.files]
+        if any(guard.mask for guard in guards):
+            sources = [self._source_of(message, batch) for message in self.value]
+            request.piece_sources = [sources[at] for at, _ in parts.paths]
+            blocks = ((at, file) for at, path, file in parts.files if path and isinstance(file, Inline))
+            request.file_sources = {file.key: sources[at] for at, file in blocks}
         is_reply = kind_at(batch.scope, batch.stage) == "reply"
         if is_reply and not request.value.values and not parts.files:
             guards = []
@@ -152,16 +158,32 @@ class MessageCheck(GuardSequence):
         self._asked.append((guards, request, parts))
         return guards
 
-    def _write(self, value: Any, withheld: Collection[str]) -> None:
+    def _source_of(self, message: Message, batch: Batch) -> Source:
+        """A user's message that did not enter with the turn was written by other code."""
+        role = self._format.role(message)
+        if role == "assistant" and batch.stage == "post":
+            return "model"
+        return "context" if self._only_unjudged else self.context.source_of(role)
+
+    def _write(self, value: Any, files: ReplacedFiles) -> None:
         parts = self._asked[-1][2]
         if self._fields and value.values[-1] is not self._fields:
             rewrite_fields(self._fields, value.values[-1])
-        self._set_messages(parts.rewritten(value.values[: len(parts.paths)], withheld))
+        self._set_messages(parts.rewritten(value.values[: len(parts.paths)], files))
 
     def _set_messages(self, messages: list[Message]) -> None:
         self.value, self._parts_cache = messages, {}
 
     async def _unjudged_by(self, guard: Guard, batch: Batch) -> set[int]:
+        """A receipt may come from a conversation in which a value of this one had not been masked."""
+        positions = await self._without_receipt(guard, batch)
+        if guard.mask and (masker := await self.context.masker(guard)).placeholders.known:
+            parts = self.parts(batch.scope, batch.stage)
+            pieces = zip(parts.paths, parts.parts.values, strict=True)
+            positions |= {at for (at, _), piece in pieces if masker.known_in(to_text(piece))}
+        return positions
+
+    async def _without_receipt(self, guard: Guard, batch: Batch) -> set[int]:
         context, kind = self.context, kind_at(batch.scope, batch.stage)
         keys = self.parts(batch.scope, batch.stage).keys()
         keys = [(at, key) for at, key in keys if (guard.origin, kind, key) not in context.run_memory.offered]
@@ -184,15 +206,22 @@ class MessageCheck(GuardSequence):
     ) -> Iterator[tuple[tuple[int, bytes], Receipt]]:
         """For the pieces and files as this guard met them, which a client may send again."""
         for at, _, file in before.files:
-            is_unread = isinstance(file, Inline) and file.key in result.unread
-            yield (at, file_key(file)), UNREAD if is_unread else CLEARED
+            key = file.key if isinstance(file, Inline) else ""
+            if (masked := result.masked_files.get(key)) and masked.findings:
+                yield (
+                    (at, file_key(file)),
+                    Masked(masked.findings, counts_from_one(masked.text), masked.length),
+                )
+            else:
+                yield (at, file_key(file)), UNREAD if key in result.unread else CLEARED
         if before is now or not isinstance(result.after, Parts):
             return
         after = result.after.values
         for number, ((at, _), old, new) in enumerate(
             zip(before.paths, before.parts.values, after, strict=False)
         ):
-            receipt: Receipt = CLEARED if new == old else Rewritten(new)
+            # Values that were masked before belong to one conversation, so `History` finds them anew.
+            receipt: Receipt = CLEARED if new == old or result.guard.mask else Rewritten(new)
             if number in result.located:
                 receipt = Masked(result.located[number], was_first=counts_from_one(to_text(new)))
             yield (at, piece_key(self._format.role(before.messages[at]), old)), receipt

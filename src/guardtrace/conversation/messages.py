@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple
 
 import orjson
@@ -16,6 +16,8 @@ from guardtrace.guards.actions import is_refusal_text
 Message = Any
 """A message in the framework's own type. Only its `MessageFormat` looks inside."""
 Role = Literal["system", "user", "assistant", "tool"]
+ReplacedFiles = Mapping[str, str | None]
+"""By key, the masked text of each embedded file that must not go on, or None if it is withheld."""
 
 REMOVED: Final = "[Removed by a guardrail.]"
 WITHHELD_FILE: Final = "[A file was withheld, because a guardrail could not read it.]"
@@ -159,6 +161,11 @@ class MessageParts:
                     values.append(value)
         self.parts = Parts(tuple(values), frozenset(continued))
 
+    def shown(self) -> list[int]:
+        """The numbers of the pieces that a reader is shown, as opposed to reasoning and tool calls."""
+        pieces = enumerate(zip(self.paths, self.parts.values, strict=True))
+        return [number for number, ((_, path), value) in pieces if _is_shown(path) and isinstance(value, str)]
+
     def keys(self) -> list[tuple[int, bytes]]:
         """The keys of the pieces, in order, and then of the files. Each comes with its message's position."""
         role = self._format.role
@@ -166,8 +173,8 @@ class MessageParts:
         keys = [(at, piece_key(role(self.messages[at]), value)) for (at, _), value in pieces]
         return keys + [(at, file_key(entry)) for at, _, entry in self.files]
 
-    def rewritten(self, values: Sequence[Any], withheld: Container[str] = ()) -> list[Message]:
-        """The messages with these pieces, and with a note for each embedded file whose key is `withheld`.
+    def rewritten(self, values: Sequence[Any], files: ReplacedFiles | None = None) -> list[Message]:
+        """The messages with these pieces, and with a text in place of each of these files.
 
         Messages that do not change are the same objects.
         """
@@ -175,10 +182,12 @@ class MessageParts:
         for (at, path), old, new in zip(self.paths, self.parts.values, values, strict=True):
             if new is not old and new != old:
                 messages[at] = replace(messages[at], path, _of_the_same_kind(old, new))
-        for at, path, file in self.files if withheld else ():
-            if path and isinstance(file, Inline) and file.key in withheld:
+        for at, path, file in self.files if files else ():
+            if files and path and isinstance(file, Inline) and file.key in files:
                 kind = "input_text" if file.block.get("type") in ("input_file", "input_image") else "text"
-                messages[at] = replace(messages[at], path, {"type": kind, "text": WITHHELD_FILE})
+                messages[at] = replace(
+                    messages[at], path, {"type": kind, "text": files[file.key] or WITHHELD_FILE}
+                )
         pairs = zip(self.messages, messages, strict=True)
         return [new if new is old else self._format.after_rewriting(old, new) for old, new in pairs]
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from guardtrace._core.driver import AWAITING
 from guardtrace._core.payload import to_text
+from guardtrace.conversation.answers import restore_message
 from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.dict_format import DICTS
 from guardtrace.conversation.message_check import MessageCheck
@@ -17,7 +18,9 @@ from guardtrace.conversation.messages import Message
 from guardtrace.conversation.prompt import Parallel, PromptCheck
 from guardtrace.conversation.sequence import Place
 from guardtrace.errors import STOPS, ConfigError, GuardrailViolation
-from guardtrace.guards.guard import Guard, tool_key
+from guardtrace.guards.guard import Guard
+from guardtrace.guards.restoring import Restorer
+from guardtrace.guards.tool_names import tool_key
 from guardtrace.verdict import Scope
 
 Ask = Callable[[list[Message]], Awaitable[list[Message]]]
@@ -32,6 +35,8 @@ class ModelCall:
 
     can_ask_again = True
     """False where the caller makes the model's call, so that a refusal's `retries` cannot be used."""
+    is_structured = False
+    """Whether the reply's tool calls are its answer."""
 
     def __init__(self, context: GuardContext, tool_names: Container[str] = ()) -> None:
         self.context = context
@@ -39,6 +44,8 @@ class ModelCall:
         self.undelivered: list[Message] = []
         """Replies that were paid for and not delivered."""
         self.was_rewritten = False
+        self.checked_reply: list[Message] = []
+        """With its placeholders."""
         self.tool_names = tool_names
         self.prompt = PromptCheck(context, ("agent", "llm") if context.guards_whole_agent else ("llm",))
 
@@ -147,7 +154,21 @@ class ModelCall:
         checked = await (check := started or self.reply_check(replies)).run_and_record()
         self.context.trust(checked, "prompt", private=check.was_reviewed)
         self.context.progress.has_called_model = True
+        self.context.progress.last_reply = self.checked_reply = checked
         return checked
+
+    async def answer_restorer(self) -> Restorer | None:
+        """None if the reply goes out with its placeholders."""
+        return await self.context.answer_restorer()
+
+    async def restored(self, checked: list[Message]) -> list[Message]:
+        """The checked reply as its reader gets it."""
+        if (restorer := await self.answer_restorer()) is None:
+            return checked
+        format = self.context.format
+        restored = [restore_message(format, each, restorer, with_data=self.is_structured) for each in checked]
+        self.was_rewritten = self.was_rewritten or any(map(operator.is_not, checked, restored))
+        return restored
 
     async def check_substitute(self, replies: Sequence[Message]) -> list[Message]:
         """For what stands as the reply after the call: other code may have changed it, or made it up."""
@@ -183,8 +204,9 @@ class ModelCall:
 
 def require_named_tools(guards: Sequence[Guard], names: Sequence[str]) -> None:
     """A guard for a tool that the agent does not run itself would never be asked."""
-    for guard in (each for each in guards if each.tools):
-        if missing := (guard.tools or frozenset()) - {*map(tool_key, names)}:
+    for guard in guards:
+        named = {*(guard.tools or ()), *(guard.mask.restore_in_tools if guard.mask else ())}
+        if named and (missing := named - {*map(tool_key, names)}):
             raise ConfigError(
                 f"guardrail {guard.check.name!r} names the tool {min(missing)!r}; the agent has "
                 f"{', '.join(sorted(names)) or 'no tools'}. A tool that the provider runs has no tool scope: "

@@ -43,6 +43,8 @@ class Masked:
     findings: tuple[Finding, ...]
     was_first: bool
     """False if earlier messages had been masked too. If those are missing now, the history was trimmed."""
+    length: int | None = None
+    """For a document, that of the text in which the findings lie."""
 
 
 Receipt: TypeAlias = Status | Rewritten | Masked

@@ -5,6 +5,7 @@ as long as the one before, so all requests together judge at most three times th
 """
 
 import math
+from array import array
 from collections import deque
 from dataclasses import dataclass
 from typing import Final
@@ -12,12 +13,13 @@ from typing import Final
 GROWTH: Final = 2
 FIRST_RELEASE: Final = 8
 """Characters that the first window can release."""
+_LONG_WORD: Final = 20
 _TICK: Final = 0.02
 _SLOWEST: Final = 20.0
 """Characters a second. Cleared text never comes more slowly."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Window:
     clears: int
     """How much of the answer may be released if it passes."""
@@ -30,7 +32,8 @@ class Schedule:
     def __init__(self, holdback: int) -> None:
         self._holdback = holdback
         self._next = holdback + FIRST_RELEASE
-        self._last_shown: deque[int] = deque(maxlen=holdback)
+        self._shown = array("q")
+        """The position of each character of the answer's text."""
         self._first: tuple[float, int] | None = None
         self._open: deque[Window] = deque()
         self._latency = 0.0
@@ -43,7 +46,7 @@ class Schedule:
 
     def wrote(self, characters: int, shown: int, now: float) -> None:
         """`shown` of the characters are the answer's text, and the rest are reasoning."""
-        self._last_shown.extend(range(self.length, self.length + shown))
+        self._shown.extend(range(self.length, self.length + shown))
         self.length += characters
         if self._first is None and self.length:
             self._first = now, self.length
@@ -52,11 +55,16 @@ class Schedule:
     def due(self) -> bool:
         return self.length >= self._next
 
-    def ask(self, now: float) -> Window:
+    def is_due_without(self, unfinished: int) -> bool:
+        """Whether a window that leaves out so many characters at its end is worth asking about."""
+        return self.length - unfinished > max(self._next - _LONG_WORD, self._holdback + 1)
+
+    def ask(self, now: float, unfinished: int = 0) -> Window:
         self._next = self.length * GROWTH
-        clears = self.length - self._holdback
-        if self._last_shown:  # The text may go on, in mid-word, after any amount of reasoning.
-            clears = min(clears, self._last_shown[0])
+        kept = self._holdback + unfinished
+        clears = self.length - kept
+        if kept and self._shown:  # The text may go on after any amount of reasoning.
+            clears = min(clears, self._shown[max(len(self._shown) - kept, 0)])
         self._open.append(window := Window(clears, now))
         return window
 

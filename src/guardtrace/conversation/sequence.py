@@ -1,15 +1,17 @@
 """Applies guards to some data in the order listed, whatever their scopes."""
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from guardtrace._core.attachments import attachments_in
 from guardtrace._core.driver import Pending
 from guardtrace._core.files import id_of
 from guardtrace.conversation.context import GuardContext
+from guardtrace.conversation.messages import ReplacedFiles
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.request import Request
+from guardtrace.guards.placeholders import Source
+from guardtrace.guards.request import Request, ReviewedData
 from guardtrace.guards.runner import GuardGroup, GuardResult, in_groups
 from guardtrace.telemetry.facts import Part
 from guardtrace.verdict import Scope, Stage
@@ -32,6 +34,7 @@ class GuardSequence:
     """
 
     is_search = False
+    shown_to_reviewer: ReviewedData | None = None
 
     def __init__(
         self,
@@ -108,10 +111,8 @@ class GuardSequence:
                 self.results += group.results
             if not self.has_passed:
                 return
-            withholding = [each for each in group.results if each.guard.on_degraded == "withhold"]
-            withheld = {key for result in withholding for key in result.unread}
-            if value is not group.request.value or withheld:
-                self._write(value, withheld)
+            if (files := group.replaced_files) or value is not group.request.value:
+                self._write(value, files)
             acted += [each.guard for each in group.results if each.guard.rewrites and not each.verdict]
             if batch.guards[0].action.kind == "escalate" and value is not group.request.value:
                 # A reviewer's edit must pass the guards that came before the review.
@@ -122,6 +123,8 @@ class GuardSequence:
         request = Request(batch.scope, batch.stage, None, input=self._input, part=self.part, act=self.act)
         request.tool = self._tool if batch.scope == "tool" else None
         request.is_search = self.is_search
+        request.shown_to_reviewer = self.shown_to_reviewer
+        request.source = self._source(batch)
         request.referenced_files = context.referenced_files
         guards = await self._read(batch, request)
         if guards and self._with_run_files:
@@ -134,13 +137,18 @@ class GuardSequence:
             request.reviews = await context.reviews()
         return GuardGroup(guards, request, context)
 
+    def _source(self, batch: Batch) -> Source:
+        if self._tool is not None:
+            return "model" if (batch.scope, batch.stage) == ("tool", "pre") else "context"
+        return "model" if batch.stage == "post" else self.context.source_of("user")
+
     async def _read(self, batch: Batch, request: Request) -> list[Guard]:
         """Put the data in the request as this batch is to see it, and return the guards to ask."""
         request.value = self.value
         return batch.guards
 
-    def _write(self, value: Any, withheld: Collection[str]) -> None:
-        """Take what an action made of the last request's value, and the keys of the files to withhold."""
+    def _write(self, value: Any, files: ReplacedFiles) -> None:
+        """Take what the guards made of the last request's value and of its files."""
         self.value = value
 
 

@@ -8,6 +8,7 @@ from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Environment
 from guardtrace.conversation.context import AgentProgress, GuardContext
 from guardtrace.conversation.dict_format import DICTS
+from guardtrace.conversation.encryption import require_key
 from guardtrace.conversation.messages import Message, MessageFormat
 from guardtrace.conversation.store import Store, ThreadMemory
 from guardtrace.errors import ConfigError
@@ -26,13 +27,14 @@ class Session:
     def __init__(
         self, guards: Sequence[Guard], thread: str | None, store: Store | None, reviewer: Reviewer | None
     ) -> None:
-        require_thread(thread, store)
+        require_usable_store(guards, thread, store)
         self.guards = guards
         self.reviewer = reviewer
         self.thread_memory = ThreadMemory(None if thread is None else str(thread), store)
         self.messages: Sequence[Message] = ()
         """The latest prompt."""
         self.enclosing_messages: Sequence[Message] = ()
+        self.talks_to_user = True
         self.start_turn()
 
     def start_turn(self) -> None:
@@ -45,14 +47,16 @@ class Session:
         inner = copy.copy(self)
         narrowed = [guard.changed(scopes=(guard.scopes or frozenset()) - {"agent"}) for guard in self.guards]
         inner.guards = [guard for guard in narrowed if guard.scopes]
-        inner.progress, inner.messages = AgentProgress(), ()
+        inner.progress, inner.messages, inner.talks_to_user = AgentProgress(), (), False
         inner.enclosing_messages = [*self.enclosing_messages, *self.messages]
         return inner
 
 
-def require_thread(thread: object, store: Store | None) -> None:
+def require_usable_store(guards: Sequence[Guard], thread: object, store: Store | None) -> None:
     if store is not None and thread is None:
         raise ConfigError("a store keeps conversations by their thread id, so give `thread` too")
+    if store is not None and any(guard.restores for guard in guards):
+        require_key()
 
 
 class SessionContext(GuardContext):
@@ -71,6 +75,10 @@ class SessionContext(GuardContext):
             session.progress,
         )
         self._session = session
+
+    @property
+    def talks_to_user(self) -> bool:
+        return self._session.talks_to_user
 
     @property
     def can_ask(self) -> bool:

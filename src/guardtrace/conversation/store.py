@@ -7,7 +7,8 @@ A store is a log of records for each thread. A record is `{"format": 3, section:
 | `cleared`  | a guard's stored name       | the keys of the pieces that it let through, in hex  |
 | `rewrites` | a guard's name and a piece  | what a reviewer or a custom action made of it       |
 | `stopped`  | the same                    | `REMOVE` if a reviewer rejected it, or `UNANSWERED` |
-| `masks`    | the digest of a value       | its placeholder                                     |
+| `masks`    | the digest of a value       | its placeholder, if there is no key to encrypt with |
+| `values`   | a random id                 | some placeholders, and their values, encrypted      |
 | `journal`  | a step, a kind and a key    | see `journal.py`                                    |
 
 An adapter may add sections of its own. `cleared` accumulates; in any other section the latest value holds.
@@ -21,6 +22,7 @@ from typing import Any, Final, Protocol
 
 from guardtrace._core.driver import Awaiting
 from guardtrace.conversation.messages import KEY_BYTES
+from guardtrace.conversation.stored_masks import StoredMasks
 from guardtrace.errors import ConfigError
 from guardtrace.guards.placeholders import Placeholders
 
@@ -72,7 +74,8 @@ class ThreadMemory:
         self._cleared: defaultdict[str, set[str]] = defaultdict(set)
         self._sections: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._unsaved: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        self._placeholders: Placeholders | None = None
+        self._masks = StoredMasks(thread)
+        self._unstored_placeholders: Placeholders | None = None
         self._lock = threading.Lock()  # Parallel tool calls run in threads.
 
     async def load(self, io: Awaiting) -> None:
@@ -84,29 +87,32 @@ class ThreadMemory:
                 self._merge(record)
             for name, values in self._unsaved.items():
                 self._sections[name].update(values)
-            self.is_loaded = True
+            self.is_loaded, self._masks.is_current = True, False
 
     async def save(self, io: Awaiting) -> None:
         if not self.is_stored:
             return
-        if self._placeholders is not None and self.is_loaded:
-            for key, placeholder in self._placeholders.by_digest.copy().items():
-                if key not in self._sections["masks"]:
-                    self.put("masks", key, placeholder)
         with self._lock:
             unsaved, self._unsaved = self._unsaved, defaultdict(dict)
-        if unsaved:
-            await self._append(io, {"format": FORMAT, **unsaved})
+        async with self._masks.saving(io) as masks:
+            if unsaved or masks:
+                await self._append(io, {"format": FORMAT, **unsaved, **masks})
 
-    async def placeholders(self, io: Awaiting) -> Placeholders:
-        await self.load(io)
-        with self._lock:
-            if self._placeholders is None:
-                self._placeholders = (
-                    Placeholders() if self.thread is None else Placeholders.of_thread(self.thread)
-                )
-            self._placeholders.restore(self._sections["masks"])
-            return self._placeholders
+    async def placeholders(self, io: Awaiting, will_restore: bool) -> Placeholders:
+        if not self.is_loaded:
+            await self.load(io)
+        if self.is_loaded:
+            return await self._masks.placeholders(io, self._sections, will_restore)
+        if self.is_stored and will_restore:
+            raise ConfigError(
+                "a mask that restores values must read the thread, which a sync call cannot do on the "
+                "checkpointer's own event loop; use `ainvoke` or `astream` there"
+            )
+        return self._placeholders_in_memory()
+
+    def note_own_replies(self, keys: set[object]) -> None:
+        if not self.is_stored:
+            self._placeholders_in_memory().own_replies.update(keys)
 
     def get(self, section: str, key: str, default: Any = None) -> Any:
         return self._sections[section].get(key, default)
@@ -123,6 +129,15 @@ class ThreadMemory:
             if key.hex() not in self._cleared[guard]:
                 self._cleared[guard].add(key.hex())
                 self._unsaved["cleared"][guard] = self._unsaved["cleared"].get(guard, "") + key.hex()
+
+    def _placeholders_in_memory(self) -> Placeholders:
+        with self._lock:
+            if self._unstored_placeholders is None:
+                thread = self.thread
+                self._unstored_placeholders = (
+                    Placeholders() if thread is None else Placeholders.of_thread(thread)
+                )
+            return self._unstored_placeholders
 
     def _merge(self, record: Record) -> None:
         if record.get("format") != FORMAT:

@@ -15,6 +15,7 @@ from guardtrace.conversation.message_check import MessageCheck
 from guardtrace.conversation.messages import REMOVED, Message, MessageFormat
 from guardtrace.conversation.sequence import GuardSequence, Place
 from guardtrace.conversation.tool_result import ResultCheck
+from guardtrace.conversation.tool_values import ToolValues
 from guardtrace.errors import STOPS, ConfigError, GuardrailError, GuardrailViolation, is_graph_signal
 from guardtrace.guards.guard import Guard
 
@@ -29,6 +30,8 @@ class ToolCall:
     can_defer = True
     """Whether a model's step follows, which can raise a stop in this call's result or say its refusal."""
     has_deferred = False
+    has_values = False
+    """Whether the tool receives values that a mask has restored."""
     default_error: type[Exception] = RuntimeError
     """For a tool's exception whose own type cannot be made again with a rewritten text."""
 
@@ -58,18 +61,19 @@ class ToolCall:
     @property
     def has_guards(self) -> bool:
         places: list[Place] = [("tool", "pre"), *self.result_places]
-        return any(guard.applies(*place) for guard in self.context.guards for place in places)
+        return any(guard.applies(*place) for guard in self._guards() for place in places)
 
     async def run(self, function: Callable[[dict[str, Any]], Awaitable[Any]], *identity: object) -> Any:
         """Check, call, check. The journal knows the call by `identity` and its arguments."""
         given, journal = self.arguments, await self.context.journal() if self.has_guards else None
         if given or self.checks_empty_arguments:
             await self.check_arguments()
+        sent = await self.restored_arguments()
         raised: list[Exception] = []
 
         async def call() -> Any:
             try:
-                return await function(self.arguments)
+                return await function(sent)
             except Exception as error:
                 if is_graph_signal(error) or isinstance(error, STOPS):
                     raise
@@ -98,9 +102,17 @@ class ToolCall:
         context = self.context
         await self._check_arguments_as_reply()
         check = GuardSequence(context, [("tool", "pre")], self.arguments, tool=self.name)
+        check.shown_to_reviewer = await ToolValues.of(context, self.name) if context.may_pause else None
         self._set_arguments(await check.run())
         if check.was_reviewed:
             await self._check_arguments_as_reply()
+
+    async def restored_arguments(self) -> dict[str, Any]:
+        """What the tool is to receive. `arguments` keeps its placeholders, for guards and streams."""
+        values = await ToolValues.of(self.context, self.name)
+        restored: dict[str, Any] = values.restored(self.arguments) if values else self.arguments
+        self.has_values = restored is not self.arguments
+        return restored
 
     async def _check_arguments_as_reply(self) -> None:
         """The model's own arguments passed the guards of its reply. Anyone else's must pass those too."""
@@ -163,11 +175,21 @@ class ToolCall:
     def result_guards(self) -> list[Guard]:
         """A guard that runs in parallel judges the result later, beside the model's call."""
         if ("llm", "pre") not in self.result_places:
-            return self.context.guards
+            return self._guards()
         return [
             guard.changed(scopes=(guard.scopes or frozenset()) & {"tool"}) if guard.overlaps_model else guard
-            for guard in self.context.guards
+            for guard in self._guards()
         ]
+
+    def _guards(self) -> list[Guard]:
+        """A mask that gives a tool values also masks that tool's result, whatever its scopes and stage."""
+
+        def is_left_out(guard: Guard) -> bool:
+            return guard.restores_in(self.name) and not any(
+                guard.applies(*place, self.name) for place in self.result_places
+            )
+
+        return [guard.for_results() if is_left_out(guard) else guard for guard in self.context.guards]
 
     def defer(self, stop: GuardrailViolation | GuardrailError) -> bool:
         """Leave the stop to the model's step, if it is that of a guard of the model's prompt.

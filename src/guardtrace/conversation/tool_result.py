@@ -1,11 +1,11 @@
 """Judges one tool result. Tool guards see it as the tool returned it, with JSON text parsed."""
 
-from collections.abc import Collection
 from typing import Any, Final
 
 from guardtrace._core.payload import parsed, to_text, unescaped
 from guardtrace.conversation.blocks import is_blocks
 from guardtrace.conversation.message_check import MessageCheck
+from guardtrace.conversation.messages import ReplacedFiles
 from guardtrace.conversation.sequence import Batch
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.request import Request
@@ -36,9 +36,9 @@ class ResultCheck(MessageCheck):
             request.value = content
         return guards
 
-    def _write(self, value: Any, withheld: Collection[str]) -> None:
+    def _write(self, value: Any, files: ReplacedFiles) -> None:
         if not self._is_parsed:
-            return super()._write(value, withheld)
+            return super()._write(value, files)
         content = self._format.field(message := self.value[0], "content")
         if texts := _json_blocks(content):
             values = value if len(texts) > 1 and isinstance(value, list) else [value]

@@ -26,6 +26,15 @@ from guardtrace.verdict import Finding, Verdict
 
 
 @dataclass(frozen=True, slots=True, repr=False)
+class MaskedFile:
+    """A document that gives way to its masked text. The findings lie in its own text, of this length."""
+
+    text: str
+    findings: tuple[Finding, ...]
+    length: int
+
+
+@dataclass(frozen=True, slots=True, repr=False)
 class Firing:
     """A violation, and where it happened."""
 
@@ -39,6 +48,8 @@ class Firing:
     """Whether the verdict is the one from before a pause."""
     located: dict[int, tuple[Finding, ...]]
     """Filled by a mask: what it replaced in each piece."""
+    masked_files: dict[str, MaskedFile]
+    """Filled by a mask, by each file's key."""
 
     @property
     def data(self) -> Any:

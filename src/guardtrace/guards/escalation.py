@@ -1,5 +1,6 @@
 """The action that pauses a run for a person, and reads the person's answer."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from guardtrace._core.words import spelled
 from guardtrace.errors import ConfigError
 from guardtrace.guards import links
 from guardtrace.guards.actions import Action, Firing, pieces_of, with_pieces
+from guardtrace.guards.request import Reviews
 from guardtrace.telemetry.facts import ActionKind
 
 _WRAPPED: Final = {"pre": "Input", "post": "Output"}
@@ -48,6 +50,13 @@ class EscalateAction(Action):
                 f"guardrail {firing.check.name!r}: EscalateAction needs a graph with a checkpointer, "
                 "and in an async node, an async call. Outside LangGraph it needs a `reviewer`"
             )
+        if (view := firing.request.shown_to_reviewer) is None:
+            return await self._review(firing, reviews)
+        shown = dataclasses.replace(firing.request, value=view.restored(firing.data))
+        reviewed = await self._review(dataclasses.replace(firing, request=shown), reviews)
+        return firing.data if reviewed is shown.value else view.masked(reviewed)
+
+    async def _review(self, firing: Firing, reviews: Reviews) -> Any:
         files = links.flagged_files(firing.verdict, firing.request.attachments) if self.app_name else {}
         if self.app_name:
             task = self._task(firing, files)

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, Literal, Protocol, Self, get_args
 
@@ -16,7 +15,9 @@ from guardtrace._uipath.wire import execution_source
 from guardtrace.checks.validators import AnyCheck, as_check
 from guardtrace.errors import OUTAGE_KINDS, ConfigError, GuardrailError
 from guardtrace.guards.actions import Action, BlockAction, as_action
+from guardtrace.guards.masking import MaskAction
 from guardtrace.guards.memory import RunMemory
+from guardtrace.guards.tool_names import tool_key, tool_keys
 from guardtrace.telemetry.facts import Mode, SkipReason
 from guardtrace.telemetry.recorder import logger
 from guardtrace.verdict import Scope, Stage
@@ -26,6 +27,7 @@ OnDegraded = Literal["withhold", "allow", "raise"]
 Streaming = Literal["whole", "windows"]
 _MODES: Final[tuple[Mode, ...]] = get_args(Mode)
 _POLICIES: Final[tuple[Policy, ...]] = ("raise", "allow")
+_WORK_IN_WINDOWS: Final = ("block", "log", "refuse", "mask")
 _BLOCK: Final = BlockAction()
 
 
@@ -84,7 +86,7 @@ class Guard:
                 tools = (check.selector.match_names or None) if "Tool" in scopes else None
         self.check = as_check(check)
         self.action = as_action(action)
-        self.tools = None if tools is None else _tool_keys(tools)
+        self.tools = None if tools is None else tool_keys(tools)
         self.scopes = self._scopes(scopes)
         self.stages = self._stages(stage)
         self.on_error = on_error and one_of(on_error, _POLICIES, "on_error")
@@ -117,6 +119,20 @@ class Guard:
     def rewrites(self) -> bool:
         """Whether the action may change the data."""
         return self.action.kind not in ("block", "log", "refuse")
+
+    @property
+    def mask(self) -> MaskAction | None:
+        """The action, if it is a mask that can fire."""
+        return self.action if isinstance(self.action, MaskAction) and self.enforces else None
+
+    @property
+    def restores(self) -> bool:
+        """Whether its mask gives values back to anyone."""
+        return self.restores_answers or bool(self.mask and self.mask.restore_in_tools)
+
+    @property
+    def restores_answers(self) -> bool:
+        return self.mask is not None and self.mask.restore_in_answer != "none"
 
     @property
     def enforces(self) -> bool:
@@ -187,6 +203,13 @@ class Guard:
         is_the_same = all(getattr(self, name) == getattr(other, name) for name in compared)
         return is_as_strict and is_the_same and self.applies(scope, stage, tool)
 
+    def restores_in(self, tool: str) -> bool:
+        return self.mask is not None and tool_key(tool) in self.mask.restore_in_tools
+
+    def for_results(self) -> Self:
+        """A copy that applies to every tool's result, and nowhere else."""
+        return self.changed(scopes=frozenset({"tool"}), stages=("post",), tools=None)
+
     def covers(self, tool: str) -> bool:
         """Whether the guard names this tool, or names none."""
         return self.tools is None or tool_key(tool) in self.tools
@@ -225,8 +248,9 @@ class Guard:
             return "mode must be a word or a plain function, not an async one"
         if self.windows and ("post" not in self.stages or self.check.detects_injection):
             return "stream='windows' is for answers, and this guard has no post stage"
-        if self.windows and (self.rewrites or getattr(self.action, "retries", 0)):
-            return "stream='windows' cannot take text back, so it cannot rewrite, escalate or retry"
+        takes_back = self.action.kind not in _WORK_IN_WINDOWS or getattr(self.action, "retries", 0) > 0
+        if self.windows and takes_back:
+            return "stream='windows' cannot take text back, so it cannot filter, rewrite, escalate or retry"
         if self.run_in_parallel and "pre" not in self.stages:
             return "run_in_parallel is for prompts, and this guard has no pre stage"
         if self.run_in_parallel and self.rewrites:
@@ -283,25 +307,12 @@ def agent_guards(guards: Iterable[Any], client: Client | None) -> tuple[Guard, .
 
 
 def require_one_way_to_stream(guards: Sequence[Guard]) -> None:
-    """Refuse windows beside a guard that may change the same answer."""
+    """Refuse windows beside a guard that may change the same answer, other than by masking it."""
     windows = next((guard for guard in guards if guard.windows), None)
     for guard in guards if windows else ():
         changes_answers = guard.applies("llm", "post") or guard.applies("agent", "post")
-        if changes_answers and guard.rewrites and guard.enforces:
+        if changes_answers and guard.action.kind not in _WORK_IN_WINDOWS and guard.enforces:
             raise ConfigError(
                 f"guardrail {guard.check.name!r} may change an answer, which another guard streams in "
                 "windows; give it stage='pre', or stream the answer whole"
             )
-
-
-def tool_key(name: str) -> str:
-    """A tool's name as UiPath's agents spell it to a model."""
-    return re.sub(r"[^A-Za-z0-9_-]", "", "_".join(name.split()))[:64]
-
-
-def _tool_keys(tools: Any) -> frozenset[str]:
-    """Of a name, a tool or a function, or of several."""
-    listed = [tools] if isinstance(tools, str) or hasattr(tools, "name") or callable(tools) else tools
-    return frozenset(
-        tool_key(getattr(each, "name", None) or getattr(each, "__name__", each)) for each in listed
-    )

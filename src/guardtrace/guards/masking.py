@@ -1,150 +1,170 @@
 """The action that replaces what a check found by placeholders."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, Literal, get_args
 
-from guardtrace._core.payload import Parts, fields_of, from_json, parsed, to_text, with_fields
+from guardtrace._core.data import Data
+from guardtrace._core.files import Inline, entries_of
+from guardtrace._core.payload import Parts, to_text
+from guardtrace._core.words import one_of
 from guardtrace._local.findings import merged
-from guardtrace.guards.actions import Action, Firing, pieces_of, with_pieces
+from guardtrace.guards.actions import Action, Firing, MaskedFile, pieces_of, with_pieces
+from guardtrace.guards.masker import Masker
 from guardtrace.guards.placeholders import Placeholders
+from guardtrace.guards.tool_names import tool_keys
 from guardtrace.telemetry.facts import ActionKind
 from guardtrace.verdict import Finding
 
-_JSON_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"|[-0-9][-+.0-9eE]*+')
-_JSON_ESCAPE: Final = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
+RestoreInAnswer = Literal["none", "user", "all"]
+_NOT_LOCATED: Final = "the violation could not be located, so it cannot be masked"
 
 
 @dataclass(frozen=True)
 class MaskAction(Action):
     """Replace each finding by a placeholder such as `[Email_1]`, and go on.
 
-    The service gives no offsets, so its PII check is masked by the local detectors and then asked again.
-    What cannot be located, such as a flagged file or a judge's objection, blocks.
+    A flagged document in a message gives way to its masked text. What cannot be located, such as a judge's
+    objection, blocks. To restore values from a checkpointer or a store, set `GUARDTRACE_MASK_KEY`.
+
+    Args:
+        restore_in_tools: The tools, or their names, that receive the values in place of their placeholders.
+        restore_in_answer: Which values the caller gets back: `none`, those that the `user` wrote, or `all`,
+            which adds those that tools and other code gave to the model.
     """
 
     kind: ClassVar[ActionKind] = "mask"
+    restore_in_tools: Iterable[Any] = ()
+    restore_in_answer: RestoreInAnswer = "none"
+
+    def __post_init__(self) -> None:
+        answer = one_of(self.restore_in_answer, get_args(RestoreInAnswer), "restore_in_answer")
+        object.__setattr__(self, "restore_in_answer", answer)
+        object.__setattr__(self, "restore_in_tools", tuple(sorted(tool_keys(self.restore_in_tools))))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Restoring changes nothing of what is masked, so receipts hold for every mask."""
+        return "MaskAction()"
 
     async def apply(self, firing: Firing) -> Any:
-        verdict, locator = firing.verdict, None
-        if any(file.status == "flagged" for file in verdict.files):
-            raise firing.blocked(detail="a file was flagged, and files cannot be masked")
-        if not verdict.findings and (locator := firing.check.locator):
-            located = await firing.judge(locator, firing.data, firing.request.text, False)
-            verdict = verdict if located is None else located
-        masked = await self._masked(firing, verdict.findings)
-        if masked is firing.data:
-            raise firing.blocked(detail="the violation could not be located, so it cannot be masked")
-        if locator:
-            await firing.judge(firing.check, masked, None, True)
+        check, request = firing.check, firing.request
+        suspects = _suspect_files(firing)
+        findings: Sequence[Finding] = firing.verdict.findings
+        if not findings and (suspects or check.locator):
+            findings = await _locate(firing, firing.data, request.text)
+        masker = await _masker(firing)
+        masked = await _mask_pieces(firing, masker, findings)
+        for file, is_flagged in suspects:
+            document = await masker.read(file)
+            if found := await _locate(firing, document.text, None):
+                await _mask_file(firing, masker, file, found)
+            elif is_flagged:
+                raise firing.blocked(detail=_NOT_LOCATED)
+        if masked is None or not (firing.located or firing.masked_files):
+            raise firing.blocked(detail=_NOT_LOCATED)
+        masked = await _mask_known_values(firing, masker, masked)
+        if check.locator:
+            texts = [each.text for each in firing.masked_files.values()]
+            await firing.judge(check, Parts((*pieces_of(masked), *texts)) if texts else masked, None, True)
         return masked
 
-    async def _masked(self, firing: Firing, findings: Sequence[Finding]) -> Any:
-        parts = firing.data if isinstance(firing.data, Parts) else Parts((firing.data,))
-        # A search must use up no numbers. History gets them later, in the conversation's order.
-        placeholders = Placeholders() if firing.request.is_search else await firing.host.placeholders()
-        pieces, start = [], 0
-        findings = merged(findings)
-        first = 0
-        for at, piece in enumerate(pieces_of(firing.data)):
-            text = to_text(piece if firing.request.text is None else firing.request.text)
-            start += len(parts.separator(at))
-            end, own = start + len(text), []
-            while first < len(findings) and findings[first].start < end:
-                found = findings[first]
-                if text and found.end > start:
-                    own.append(
-                        Finding(found.label, max(found.start, start) - start, min(found.end, end) - start)
-                    )
-                if found.end > end:
-                    break
-                first += 1
-            placeholders.reserve(text)
+    async def apply_to_known_values(self, firing: Firing) -> Any:
+        """For data that the check has passed: it may hold a value that was masked before."""
+        return await _mask_known_values(firing, await _masker(firing), firing.data)
+
+
+async def _masker(firing: Firing) -> Masker:
+    # A search must use up no numbers. History gets them later, in the conversation's order.
+    placeholders = Placeholders() if firing.request.is_search else await firing.host.placeholders()
+    return Masker(firing.check, placeholders, firing.host.io)
+
+
+def _suspect_files(firing: Firing) -> list[tuple[Inline, bool]]:
+    """The embedded files in which the violation may lie, each with whether the verdict says that it does."""
+    verdict, suspects = firing.verdict, []
+    may_be_in_any = not verdict.findings and not any(file.status == "flagged" for file in verdict.files)
+    for entry, file in zip(entries_of(firing.request.attachments), verdict.files, strict=False):
+        can_be_replaced = isinstance(entry, Inline) and entry.key in firing.request.file_sources
+        if file.status == "flagged" and not can_be_replaced:
+            raise firing.blocked(detail="a file was flagged, and only one in a message can be masked")
+        if file.status == "flagged" or (can_be_replaced and may_be_in_any and firing.check.locator):
+            suspects.append((entry, file.status == "flagged"))
+    return suspects
+
+
+async def _locate(firing: Firing, data: Any, text: str | None) -> Sequence[Finding]:
+    if not to_text(data):
+        return ()
+    verdict = await firing.judge(firing.check.locator or firing.check, data, text, False)
+    if verdict is not None and not verdict and not verdict.findings:
+        raise firing.blocked(detail=_NOT_LOCATED)
+    return verdict.findings if verdict is not None else ()
+
+
+async def _mask_pieces(firing: Firing, masker: Masker, findings: Sequence[Finding]) -> Any:
+    """None if a finding holds nothing to replace."""
+    request = firing.request
+
+    def work() -> Any:
+        pieces = []
+        for at, (piece, text, own) in enumerate(_findings_by_piece(firing.data, request.text, findings)):
+            masker.placeholders.reserve(text)
             if own:
-                firing.located[at] = tuple(own)
-                if (piece := mask(piece, own, placeholders, text)) is None:
-                    return firing.data
+                firing.located[at] = own
+                if (piece := masker.mask(piece, own, request.source_of(at), text)) is None:
+                    return None
             pieces.append(piece)
-            start = end
         return with_pieces(firing.data, pieces)
 
-
-def mask(piece: Any, findings: Sequence[Finding], placeholders: Placeholders, text: str | None = None) -> Any:
-    """The piece with these parts of its text replaced; None if one of them holds nothing to replace."""
-    text = to_text(piece) if text is None else text
-    is_json = parsed(text) is not text
-    edits = list(
-        _json_edits(text, findings, placeholders) if is_json else _text_edits(text, findings, placeholders)
-    )
-    if not edits or None in edits:
-        return None
-    written, done = [], 0
-    for start, end, replacement in filter(None, edits):
-        written += [text[done:start], replacement]
-        done = end
-    masked = "".join([*written, text[done:]])
-    if isinstance(piece, str) or not is_json:
-        return masked
-    return _typed_like(piece, json.loads(masked))  # Unlike orjson, this keeps a very long number whole.
+    return await masker.run(await _length(firing, firing.data), work)
 
 
-def _typed_like(old: Any, new: Any) -> Any:
-    """The masked value, with the original's types wherever they can hold it: a date, a tuple, a model."""
-    text = to_text(new)
-    if to_text(old) == text:
-        return old
-    if isinstance(old, list | tuple) and isinstance(new, list):
-        items = list(map(_typed_like, old, new))
-        return items if isinstance(old, list) else getattr(old, "_make", tuple)(items)
-    if (fields := fields_of(old)) is None or not isinstance(new, dict) or len(fields) != len(new):
-        return new
-    kept = {
-        was if str(was) == key else key: _typed_like(before, after)
-        for (was, before), (key, after) in zip(fields.items(), new.items(), strict=True)
-    }
-    if isinstance(old, Mapping) or kept.keys() != fields.keys():
-        return kept
-    rebuilt = with_fields(old, kept)
-    return rebuilt if to_text(rebuilt) == text else kept  # A computed field may bring the value back.
+async def _mask_known_values(firing: Firing, masker: Masker, data: Any) -> Any:
+    request = firing.request
+    if not masker.placeholders.known:
+        return data
+    for entry in entries_of(request.attachments) if masker.reads_files else ():
+        is_left = isinstance(entry, Inline) and entry.key not in firing.masked_files
+        if is_left and entry.key in request.file_sources:
+            await _mask_file(firing, masker, entry, ())
+
+    def work() -> Any:
+        masker.refresh()
+        pieces = enumerate(pieces_of(data))
+        return with_pieces(data, [masker.mask(piece, (), request.source_of(at)) for at, piece in pieces])
+
+    return data if firing.check.applies_to == "files" else await masker.run(await _length(firing, data), work)
 
 
-_Edit = tuple[int, int, str]
+async def _mask_file(firing: Firing, masker: Masker, file: Inline, findings: Sequence[Finding]) -> None:
+    document = await masker.read(file)
+    text = await masker.mask_document(document, merged(findings), firing.request.file_sources[file.key])
+    if text is not None:
+        firing.masked_files[file.key] = MaskedFile(text, merged(findings), len(document.text))
 
 
-def _text_edits(text: str, findings: Iterable[Finding], placeholders: Placeholders) -> Iterator[_Edit | None]:
-    for found in findings:
-        yield found.start, found.end, placeholders.for_value(found.label, text[found.start : found.end])
+async def _length(firing: Firing, data: Any) -> int:
+    return await Data(data, None, "pre").length(firing.host.io)
 
 
-def _json_edits(text: str, findings: Iterable[Finding], placeholders: Placeholders) -> Iterator[_Edit | None]:
-    """Edits inside strings, and of whole numbers, so that the text stays JSON."""
-    tokens = _JSON_TOKEN.finditer(text)
-    token, done = next(tokens, None), 0
-    for found in findings:
-        located = False
-        while token and token.start() < found.end:
-            if token[0][0] != '"' and token.end() > found.start:
-                located = True
-                if token.start() >= done:
-                    yield (
-                        token.start(),
-                        (done := token.end()),
-                        f'"{placeholders.for_value(found.label, token[0])}"',
-                    )
-            elif (start := max(found.start, token.start() + 1)) < (end := min(found.end, token.end() - 1)):
-                located = True
-                for escape in _JSON_ESCAPE.finditer(
-                    text, max(done, token.start()), min(end + 6, token.end())
-                ):
-                    start = escape.start() if escape.start() < start < escape.end() else start
-                    end = escape.end() if escape.start() < end < escape.end() else end
-                if (start := max(start, done)) < end:
-                    value = from_json(f'"{text[start:end]}"')
-                    yield start, (done := end), placeholders.for_value(found.label, value)
-            if token.end() > found.end:
+def _findings_by_piece(
+    data: Any, given_text: str | None, findings: Sequence[Finding]
+) -> Iterator[tuple[Any, str, tuple[Finding, ...]]]:
+    """Each piece with its text, and the findings that lie in it, at offsets of its own."""
+    parts = data if isinstance(data, Parts) else Parts((data,))
+    findings, first, start = merged(findings), 0, 0
+    for at, piece in enumerate(parts.values):
+        text = to_text(piece if given_text is None else given_text)
+        start += len(parts.separator(at))
+        end, own = start + len(text), []
+        while first < len(findings) and findings[first].start < end:
+            found = findings[first]
+            if text and found.end > start:
+                own.append(Finding(found.label, max(found.start, start) - start, min(found.end, end) - start))
+            if found.end > end:
                 break
-            token = next(tokens, None)
-        if not located:
-            yield None
+            first += 1
+        yield piece, text, tuple(own)
+        start = end

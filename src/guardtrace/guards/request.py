@@ -1,14 +1,14 @@
 """What guards are asked about, and what they need from the code that asks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Environment
 from guardtrace.guards.memory import RunMemory
-from guardtrace.guards.placeholders import Placeholders
+from guardtrace.guards.placeholders import Placeholders, Source
 from guardtrace.telemetry.facts import Part
 from guardtrace.verdict import Scope, Stage, Verdict
 
@@ -21,6 +21,14 @@ class Reviews(Protocol):
     def keep_verdict(self, request: "Request", text: str, verdict: Verdict) -> None: ...
 
     async def ask(self, question: Any, *earlier_forms: Any) -> Any: ...
+
+
+class ReviewedData(Protocol):
+    """Shows a reviewer the values that a tool will receive, which other guards must not see."""
+
+    def restored(self, data: Any) -> Any: ...
+
+    def masked(self, edit: Any) -> Any: ...
 
 
 class Host(Protocol):
@@ -61,3 +69,13 @@ class Request:
     reviews: Reviews | None = None
     referenced_files: Collection[str | None] = ()
     """Ids of the files that `value` refers to. These ids do not cause a file to be sent again."""
+    source: Source = "model"
+    """Who wrote the data."""
+    piece_sources: Sequence[Source] = ()
+    """In place of `source`, for the first pieces of the data."""
+    file_sources: Mapping[str, Source] = field(default_factory=dict)
+    """By key, who gave each file that is a block of a message, and so can be replaced."""
+    shown_to_reviewer: ReviewedData | None = None
+
+    def source_of(self, piece: int) -> Source:
+        return self.piece_sources[piece] if piece < len(self.piece_sources) else self.source

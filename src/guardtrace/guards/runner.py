@@ -13,7 +13,7 @@ from guardtrace._core.files import Inline, entries_of, id_of, mentioned, unread_
 from guardtrace._core.payload import Parts
 from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.guards import shadow
-from guardtrace.guards.actions import BlockAction, Firing, copied
+from guardtrace.guards.actions import BlockAction, Firing, MaskedFile, copied
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.question import Question, inside_a_guard
 from guardtrace.guards.request import Host, Request
@@ -33,6 +33,7 @@ class GuardResult:
     """The keys of the embedded files that the check could not read."""
     located: dict[int, tuple[Finding, ...]] = field(default_factory=dict)
     """What a mask replaced in each piece."""
+    masked_files: dict[str, MaskedFile] = field(default_factory=dict)
 
     @property
     def is_enforced_violation(self) -> bool:
@@ -89,6 +90,13 @@ class GuardGroup:
         finally:
             self.abandon()
 
+    @property
+    def replaced_files(self) -> dict[str, str | None]:
+        """By key, the text for each embedded file that must not go on. None if the file is withheld."""
+        withholding = [each for each in self.results if each.guard.on_degraded == "withhold"]
+        masked = {key: file.text for call in self._calls for key, file in call.masked_files.items()}
+        return {**{key: None for result in withholding for key in result.unread}, **masked}
+
     def abandon(self) -> None:
         for call in self._calls:
             call.abandon()
@@ -116,6 +124,7 @@ class _GuardCall:
         self._text: str | None = None
         self._question: Question | None = None
         self._recalled: Verdict | None = None
+        self.masked_files: dict[str, MaskedFile] = {}
 
     async def begin(self, in_background: bool) -> None:
         guard, request, io = self.guard, self._request, self._host.io
@@ -152,15 +161,23 @@ class _GuardCall:
         value = request.value
         if verdict is not None:
             unread = unread_embedded(self._attachments, verdict)
-            results.append(result := GuardResult(guard, verdict, request, value, unread))
+            results.append(
+                result := GuardResult(guard, verdict, request, value, unread, {}, self.masked_files)
+            )
             if request.reviews and self._text is not None and error is None:
                 request.reviews.keep_verdict(request, self._text, verdict)
             if self._fires(verdict, error):
-                value = result.after = await self._act(result)
+                value = result.after = await self._act(verdict, result.located)
                 if guard.action.kind == "escalate":
                     Question.approve(guard, self._host.run_memory, verdict, question)
+            elif error is None:
+                value = result.after = await self._mask_known_values()
             if unread and guard.on_degraded == "withhold":
                 self._require_rewriting("withhold a file that it could not read from")
+        elif (
+            question is not None and error is None
+        ):  # There is no verdict, and the guard lets the data go on.
+            value = await self._mask_known_values()
         if error is not None:
             raise error
         return value
@@ -205,22 +222,28 @@ class _GuardCall:
         if not shadow.queue.submit(question.decide, guard.check.remote, finish):
             question.evaluation.finish(skipped="queue_full")
 
-    async def _act(self, result: GuardResult) -> Any:
-        guard, request, host = self.guard, self._request, self._host
+    async def _act(self, verdict: Verdict, located: dict[int, tuple[Finding, ...]]) -> Any:
+        guard, host = self.guard, self._host
         if guard.action.kind == "escalate":
             self._require_rewriting("ask for a review of")
-        firing = Firing(
-            guard.check,
-            result.verdict,
-            request,
-            host,
-            self._judge,
-            self._recalled is not None,
-            result.located,
-        )
         with inside_a_guard(), host.isolated():
-            value = await guard.action.apply(firing)
-        if not host.can_rewrite and value is not request.value and value != request.value:
+            return self._if_it_may_change(await guard.action.apply(self._firing(verdict, located)))
+
+    async def _mask_known_values(self) -> Any:
+        """A mask hides the values that it has masked before, also where its check has missed them."""
+        if not (self._request.act and (mask := self.guard.mask)):
+            return self._request.value
+        return self._if_it_may_change(await mask.apply_to_known_values(self._firing(Verdict(True), {})))
+
+    def _firing(self, verdict: Verdict, located: dict[int, tuple[Finding, ...]]) -> Firing:
+        check, recalled = self.guard.check, self._recalled is not None
+        return Firing(
+            check, verdict, self._request, self._host, self._judge, recalled, located, self.masked_files
+        )
+
+    def _if_it_may_change(self, value: Any) -> Any:
+        given = self._request.value
+        if not self._host.can_rewrite and (self.masked_files or (value is not given and value != given)):
             self._require_rewriting("rewrite")
         return value
 
@@ -235,7 +258,11 @@ class _GuardCall:
     async def _judge(self, check: Check, value: Any, text: str | None, blocks: bool) -> Verdict | None:
         action = BlockAction(detail="the data is still flagged after masking")
         guard = self.guard.changed(check=check, action=action, on_error="raise", on_degraded="allow")
-        attachments = self._request.attachments if blocks else ()
+        attachments = [
+            entry
+            for entry in entries_of(self._request.attachments if blocks else ())
+            if not (isinstance(entry, Inline) and entry.key in self.masked_files)
+        ]
         request = dataclasses.replace(
             self._request, value=value, text=text, act=blocks, attachments=attachments
         )

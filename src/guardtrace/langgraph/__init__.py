@@ -11,10 +11,12 @@ from guardtrace.langgraph.decorators import (
 from guardtrace.langgraph.middleware import GuardrailMiddleware
 from guardtrace.langgraph.migration import amigrate_threads, migrate_threads
 from guardtrace.langgraph.node import guardrail_node
+from guardtrace.langgraph.threads import arestore_thread, restore_thread
 
 __all__ = [
     "GuardrailMiddleware",
     "amigrate_threads",
+    "arestore_thread",
     "deterministic_guardrail",
     "guardrail",
     "guardrail_node",
@@ -22,5 +24,6 @@ __all__ = [
     "migrate_threads",
     "pii_detection_guardrail",
     "prompt_injection_guardrail",
+    "restore_thread",
     "use_attachments",
 ]

@@ -16,6 +16,7 @@ from guardtrace.conversation.model_call import ModelCall
 from guardtrace.errors import STOPS, ConfigError, GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.question import inside_a_guard
+from guardtrace.guards.restoring import Restorer
 from guardtrace.langgraph._ambient import ambient, with_ambient
 from guardtrace.langgraph._chunks import as_chunk
 from guardtrace.langgraph._compat import listeners
@@ -46,7 +47,7 @@ class ChatCall(ModelCall):
         self.is_streamed = False
         """Whether the caller iterates a stream, as opposed to listening by callbacks."""
         self.is_helper = False
-        self.is_structured = False
+        self._has_restored = False
         self.open_stream: AsyncGenerator[Any, None] | None = None
         self.model_output: Mapping[str, Any] = {}
 
@@ -58,6 +59,30 @@ class ChatCall(ModelCall):
     def make_helper(self) -> None:
         """Other middleware is calling the agent's model for its own purpose, so the reply is no answer."""
         self.is_helper, self.reply_scopes = True, ("llm",)
+
+    async def answer_restorer(self) -> Restorer | None:
+        """An agent keeps the placeholders, so there the model restores only for those who listen to it."""
+        if self.agent_step and (
+            self.is_helper or self.is_streamed or not self.context.restores or not self.has_reader
+        ):
+            return None
+        restorer = await super().answer_restorer()
+        self._has_restored = restorer is not None
+        return restorer
+
+    async def with_placeholders(self, reply: BaseMessage) -> BaseMessage:
+        """What the model's `invoke` has returned, with the content that the guards passed."""
+        if not (self._has_restored and self.checked_reply):
+            return reply
+        checked = self.checked_reply[0]
+        is_converted = reply.response_metadata.get("output_version") == "v1"
+        update = {
+            "content": checked.content_blocks if is_converted else checked.content,
+            "additional_kwargs": checked.additional_kwargs,
+        }
+        return reply.model_copy(
+            update=update | ({"tool_calls": checked.tool_calls} if self.is_structured else {})
+        )
 
     async def __aenter__(self) -> Self:
         if self.agent_step is None:
@@ -89,6 +114,7 @@ class ChatCall(ModelCall):
         """The messages to send. A system prompt that is given as an option is replaced in `options`."""
         context, messages = self.context, _prompt_messages(input)
         if self.agent_step is None:
+            self.is_structured = self.is_structured or any(map(options.get, _STRUCTURED))
             messages = with_noted_rewrites(context, messages)
             await self.check_tool_descriptions(
                 lambda: {name_of(each): each for each in options.get("tools") or ()}

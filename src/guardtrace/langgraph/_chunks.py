@@ -1,14 +1,14 @@
 """LangChain's stream chunks, as the core joins, measures and splits them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
+from guardtrace.conversation.chunks import ChunkFormat
 from guardtrace.conversation.messages import MessageParts
-from guardtrace.conversation.streams import ChunkFormat
 from guardtrace.langgraph._messages import MESSAGES
 
 _PROSE: Final = ("content", "text", "thinking", "reasoning", "reasoning_content", "refusal")
@@ -62,15 +62,42 @@ class LangChainChunks(ChunkFormat):
                 head, rest = ([{"type": kind, kind: half, "index": index}] for half in (text[:at], text[at:]))
             case _:
                 return None
-        provider = {key: value for key, value in message.response_metadata.items() if key == "model_provider"}
-        first = ChatGenerationChunk(
-            message=AIMessageChunk(content=head, id=message.id, response_metadata=provider)
-        )
-        second = message.model_copy(update={"content": rest})
-        return first, ChatGenerationChunk(message=second, generation_info=chunk.generation_info)
+        return _bare_chunk(message, head), _with_content(chunk, rest)
 
     def copy(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
         return chunk.model_copy(update={"message": chunk.message.model_copy()})
+
+    def text(self, chunk: ChatGenerationChunk) -> str:
+        return chunk.text
+
+    def text_chunk(self, like: ChatGenerationChunk, text: str) -> ChatGenerationChunk:
+        if isinstance(content := like.message.content, str):
+            return _bare_chunk(like.message, text)
+        block = next(each for each in content if _text_of(each))
+        place = (
+            {key: block[key] for key in ("type", "index", "id") if key in block}
+            if isinstance(block, dict)
+            else None
+        )
+        return _bare_chunk(like.message, [text if place is None else {**place, "text": text}])
+
+    def with_text(self, chunk: ChatGenerationChunk, text: str) -> ChatGenerationChunk:
+        texts = iter([text])  # If the chunk has several blocks of text, the first takes it all.
+        return _with_content(chunk, _map_texts(chunk.message.content, lambda _: next(texts, "")))
+
+    def ends_text(self, chunk: ChatGenerationChunk) -> bool:
+        return getattr(chunk.message, "chunk_position", None) == "last" or self.waits_for_last_check(chunk)
+
+    def remainder(
+        self,
+        chunks: Sequence[ChatGenerationChunk],
+        checked: Sequence[BaseMessage],
+        sent: Sequence[ChatGenerationChunk],
+    ) -> list[ChatGenerationChunk]:
+        whole, lengths = as_chunk(checked[0]), iter([sum(len(each.text) for each in sent)])
+        return [
+            _with_content(whole, _map_texts(whole.message.content, lambda text: text[next(lengths, 0) :]))
+        ]
 
 
 CHUNKS: Final = LangChainChunks()
@@ -79,3 +106,31 @@ CHUNKS: Final = LangChainChunks()
 def as_chunk(reply: BaseMessage) -> ChatGenerationChunk:
     fields = {name: value for name, value in reply if name in AIMessage.model_fields and name != "type"}
     return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
+
+
+def _bare_chunk(message: BaseMessage, content: Any) -> ChatGenerationChunk:
+    """A chunk of the same message with this content alone, so that no metadata is added up twice."""
+    provider = {key: value for key, value in message.response_metadata.items() if key == "model_provider"}
+    return ChatGenerationChunk(
+        message=AIMessageChunk(content=content, id=message.id, response_metadata=provider)
+    )
+
+
+def _with_content(chunk: ChatGenerationChunk, content: Any) -> ChatGenerationChunk:
+    message = chunk.message.model_copy(update={"content": content})
+    return ChatGenerationChunk(message=message, generation_info=chunk.generation_info)
+
+
+def _text_of(block: Any) -> str:
+    if isinstance(block, str):
+        return block
+    return str(block.get("text") or "") if block.get("type") == "text" else ""
+
+
+def _map_texts(content: Any, change: Callable[[str], str]) -> Any:
+    """The content with each text that is not empty changed, in order."""
+    if isinstance(content, list):
+        return [_map_texts(block, change) for block in content]
+    if not (text := _text_of(content)):
+        return content
+    return change(text) if isinstance(content, str) else {**content, "text": change(text)}

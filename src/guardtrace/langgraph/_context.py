@@ -27,6 +27,8 @@ from guardtrace.langgraph._store import log_failed_write
 from guardtrace.langgraph._thread_edits import WITHDRAWN, last_reply, replace_in_thread, withdraw_call
 from guardtrace.verdict import Verdict
 
+RESTORING_GRAPH_KEY: Final = "__guardtrace_restoring"
+"""In the config of a decorated graph that restores values in its own output: its guards."""
 _INSIDE_A_TOOL: Final = "inside"
 """The journal's key for a block inside a tool, which may have no guards of its own."""
 
@@ -57,6 +59,8 @@ class GraphContext(GuardContext):
         self.state_overrides: Mapping[str, Any] = {}
         """What this step is about to write to the state."""
         self._state = state
+        self._given_guards = given
+        self._is_middleware = guards is None
         self._found_files: dict[bool, list[Any]] = {}
 
     async def __aenter__(self) -> Self:
@@ -87,6 +91,17 @@ class GraphContext(GuardContext):
     @property
     def is_resuming(self) -> bool:
         return bool(self.tasks) and (self.tasks[-1].input is None or self._command is not None)
+
+    @property
+    def talks_to_user(self) -> bool:
+        """Not inside a tool, whose result a model reads, nor inside an agent or a graph that masks."""
+        enclosing = self.graph_run.guards_in_force
+        if self._is_middleware:
+            enclosing = enclosing[: len(enclosing) - len(self.graph_run.guards)]
+        is_in_restoring_graph = self.task.settings.get(RESTORING_GRAPH_KEY) not in (None, self._given_guards)
+        is_masked = is_in_restoring_graph or any(guard.mask for guard in enclosing)
+        tasks = self.tasks[1:] if self._is_middleware else self.tasks
+        return not is_masked and not any(task.runs_tools for task in tasks)
 
     @property
     def can_ask(self) -> bool:

@@ -70,4 +70,4 @@ class _CheckedCache(BaseCache):
                 raise
             return None
         self._call.has_reached_provider = True
-        return [ChatGeneration(message=reply) for reply in replies]
+        return [ChatGeneration(message=reply) for reply in await self._call.restored(replies)]

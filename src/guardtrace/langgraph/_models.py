@@ -16,9 +16,10 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import RunnableConfig, ensure_config
 
 from guardtrace._core.driver import AWAITING, BLOCKING, Awaiting, drive
+from guardtrace.conversation.chunks import Chunks
 from guardtrace.conversation.history import check_as_history
 from guardtrace.conversation.iterators import as_async, blocking, in_context
-from guardtrace.conversation.streams import Chunks, checked_stream
+from guardtrace.conversation.streams import checked_stream
 from guardtrace.errors import ConfigError, GuardrailViolation
 from guardtrace.langgraph._ambient import ambient, with_ambient, with_present_attachments
 from guardtrace.langgraph._chat_call import Begin, ChatCall, say_refusal
@@ -142,7 +143,13 @@ class _Layer:
             if not call.has_reached_provider:
                 (reply,) = await call.check_reply([reply])
             elif self._has_own_invoke:
-                (reply,) = await call.check_substitute([reply])
+                (reply,) = await call.check_substitute([await call.with_placeholders(reply)])
+            elif call.agent_step:
+                return await call.with_placeholders(reply)
+            else:
+                return reply
+            if not call.agent_step:
+                (reply,) = await call.restored([reply])
             return reply
 
         return await guarded_invoke(self._begin, io, input, config, options, invoke)
@@ -181,7 +188,7 @@ class _Layer:
             return [each.message for each in results[0].generations]
 
         async with self._call_for(io, messages, options) as (call, messages):
-            checked = await call.answer(ask, messages)
+            checked = await call.restored(await call.answer(ask, messages))
         if not call.was_rewritten:
             return results[0]
         generations = [ChatGeneration(message=reply) for reply in checked]

@@ -145,12 +145,22 @@ class NestedCallHandler(BaseCallbackHandler):
             raise ConfigError(f"the tool {name!r} was started in a way that its result cannot be held back")
         enclosing_guards = own.context.guards if own else []
         is_as_checked = own is not None and (own.name, own.checked_arguments) == (name, arguments)
+        if own and own.has_values and not is_as_checked:
+            raise ConfigError(
+                f"other middleware changed a call of {own.name!r} after a mask had restored its values; "
+                "list middleware that edits tool calls before the guards"
+            )
         # A model's call comes from a reply, and its result goes into a prompt, so LLM guards apply too.
         with_llm = call_id is not None and not is_as_checked
         if context := self._context(io, "tool", enclosing_guards if is_as_checked else [], name, with_llm):
             async with context:
-                await GraphToolCall(context, name, arguments, call_id).check_arguments()
-        if own:
+                await (call := GraphToolCall(context, name, arguments, call_id)).check_arguments()
+                if await call.restored_arguments() is not call.arguments:
+                    raise ConfigError(
+                        f"a mask cannot restore values in a call of {name!r} that does not pass through its "
+                        "middleware; give the subagent the middleware too"
+                    )
+        if own and not is_as_checked:
             own.name, own.arguments = name, arguments
         if context := self._context(io, "tool", enclosing_guards, name, with_llm and own is None):
             self._tool_calls[run_id] = call = GraphToolCall(context, name, arguments, call_id)
@@ -186,7 +196,7 @@ class NestedCallHandler(BaseCallbackHandler):
         with listeners.in_task_of(None if Task().loop else self._config):
             guards = []
             for guard in () if in_a_guard.get() else GraphRun.of(Task()).guards_in_force:
-                if guard.applies(scope, tool=tool) or (with_llm and guard.applies("llm")):
+                if guard.applies(scope, tool=tool) or (with_llm and (guard.applies("llm") or guard.restores)):
                     stages = [
                         stage
                         for stage in guard.stages

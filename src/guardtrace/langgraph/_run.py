@@ -66,6 +66,8 @@ class GraphRun:
         """By a checkpoint's id: the changes to its messages that this run has left for the next."""
         self.writes_before_edits: dict[str, list[tuple[str, Any]]] = {}
         """By a checkpoint's id: the pending writes that those changes follow."""
+        self.restored_masks: set[object] = set()
+        """The masks whose values the run's output is given back."""
         self.was_input_refused = False
         self.invalid_answers = 0
         """How often a mask has made a structured answer invalid."""

@@ -97,10 +97,15 @@ class GuardedRunnable(Runnable[Any, Any]):
                     return [await io.call(self.inner, "invoke", messages, given, **options)]
 
             if not self._structured:
-                return (await call.answer(ask, messages))[0]
+                checked = await call.answer(ask, messages)
+                return (checked if call.agent_step else await call.restored(checked))[0]
             await call.prompt.finish_parallel()
             (answer,) = await ask(messages)
-            return await GuardSequence(call.context, [("llm", "post")], answer, input=call.prompt.input).run()
+            answer = await GuardSequence(
+                call.context, [("llm", "post")], answer, input=call.prompt.input
+            ).run()
+            restorer = None if call.agent_step else await call.answer_restorer()
+            return restorer.in_data(answer) if restorer else answer
 
         def begin(io: Awaiting, config: RunnableConfig) -> ChatCall:
             call = self.begin(io, config)

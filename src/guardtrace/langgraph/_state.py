@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardtrace._core.files import id_of
 from guardtrace._core.payload import parsed, to_text
+from guardtrace.conversation.history_masks import mask_restored_replies
 from guardtrace.conversation.message_check import MessageCheck, rewrite_fields
 from guardtrace.conversation.messages import MessageParts, message_key
 from guardtrace.conversation.prompt import PromptCheck
@@ -205,10 +206,11 @@ class StateCheck:
             for number, asked in enumerate(calls) if stage == "pre" else ():
                 call = GraphToolCall(context, asked.name, asked.arguments, asked.id or "")
                 await call.check_arguments()
-                if call.arguments is not asked.arguments:
-                    messages[reply] = MESSAGES.replace(
-                        messages[reply], ("tool_calls", number, "args"), call.arguments
-                    )
+                if (sent := await call.restored_arguments()) is not asked.arguments:
+                    messages[reply] = MESSAGES.replace(messages[reply], ("tool_calls", number, "args"), sent)
+            if stage == "post" and context.restores:  # A pre node has put values in the calls.
+                await mask_restored_replies(context, messages, reply + 1, is_new_turn=False)
+                calls = MESSAGES.tool_calls(messages[reply]) if reply >= 0 else []
             for at in results if stage == "post" else ():
                 messages[at] = await self._check_result(messages[at], {call.id: call[1:] for call in calls})
         except GuardrailViolation:

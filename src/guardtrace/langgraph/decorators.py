@@ -124,7 +124,8 @@ class Decorator:
 
     def _require(self, scope: Scope, target: Any) -> None:
         for guard in self._guards:
-            if not guard.applies(scope, tool=target.name if scope == "tool" else None):
+            is_named = scope == "tool" and guard.restores_in(target.name)
+            if not (is_named or guard.applies(scope, tool=target.name if scope == "tool" else None)):
                 raise ConfigError(
                     f"guardrail {guard.check.name!r}: its scopes or tools leave out what it decorates"
                 )

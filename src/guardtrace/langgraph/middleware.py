@@ -21,6 +21,7 @@ from guardtrace.langgraph._context import GraphContext
 from guardtrace.langgraph._files import FILE_FIELDS, input_of
 from guardtrace.langgraph._messages import MESSAGES, refusal_message
 from guardtrace.langgraph._model_step import guard_model_step
+from guardtrace.langgraph._restoring import restore_run_output
 from guardtrace.langgraph._run import MiddlewareChannel
 from guardtrace.langgraph._state import StateCheck
 from guardtrace.langgraph._thread_edits import last_reply, withdrawn
@@ -115,6 +116,7 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any, Any]):
             return await handler[0](given) if handler else None
         context.guards_whole_agent = True
         async with context:
+            await restore_run_output(context)
             return await hook(context, given, *handler)
 
     def _state_schema(self) -> Any:

@@ -19,6 +19,7 @@ from guardtrace.guards.actions import BlockAction
 from guardtrace.guards.guard import Guard, guards_of
 from guardtrace.langgraph._context import GraphContext
 from guardtrace.langgraph._jobs import previous_update
+from guardtrace.langgraph._restoring import restore_run_output, update_for_new_output
 from guardtrace.langgraph._state import VERDICTS_FIELD, StateCheck
 from guardtrace.langgraph._step_node import StepNode
 from guardtrace.verdict import Scope, Stage
@@ -53,6 +54,8 @@ class _GuardNode(StepNode):
                 changed = await self._check_payload(context, _take(self.payload, state))
                 update = {name: task.replacement(name, value) for name, value in changed.items()}
                 applied_to = lambda last: {name: changed.get(name, value) for name, value in last.items()}  # noqa: E731
+            if self.scope != "tool" and await restore_run_output(context) and self.stage == "post":
+                update = update or update_for_new_output(task, self.payload)
         verdicts = [result.verdict for result in context.results]
         if VERDICTS_FIELD in task.channels:
             update[VERDICTS_FIELD] = verdicts
@@ -112,7 +115,8 @@ def guardrail_node(
     """
     where, when = one_of(scope, SCOPES, "scope"), one_of(stage, STAGES, "stage")
     given = guards_of(guards, client)
-    bound = [guard for guard in given if guard.applies(where, when)]
+    restoring = [each for each in given if where == "tool" and each.mask and each.mask.restore_in_tools]
+    bound = [guard for guard in given if guard.applies(where, when) or guard in restoring]
     if not bound and (given or not guards):
         raise ConfigError(f"none of this node's guards can run at {where} scope, {when} stage")
     for guard in bound:

@@ -1,15 +1,15 @@
 """The events of a streamed response, as the core's streams need to read and rewrite them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final
 
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types import responses
 
 from guardtrace.conversation.blocks import in_fields
+from guardtrace.conversation.chunks import ChunkFormat
 from guardtrace.conversation.messages import Message
-from guardtrace.conversation.streams import ChunkFormat
 
 _TEXT: Final = ("response.output_text.delta", "response.refusal.delta")
 _REASONING: Final = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
@@ -70,6 +70,33 @@ class ResponseEvents(ChunkFormat):
         )
         return first, second
 
+    def text(self, chunk: Any) -> str:
+        return str(chunk.delta) if chunk.type == _TEXT[0] else ""
+
+    def text_chunk(self, like: Any, text: str) -> Any:
+        return like.model_copy(update={"delta": text, "logprobs": []})
+
+    def with_text(self, chunk: Any, text: str) -> Any:
+        return self.text_chunk(chunk, text)
+
+    def ends_text(self, chunk: Any) -> bool:
+        return chunk.type in LAST or chunk.type.endswith(".done")
+
+    def with_repeated_text(self, chunk: Any, change: Callable[[list[str]], list[str]]) -> Any:
+        return _with_texts(chunk, change)
+
+    def opening(self, chunks: Sequence[Any]) -> Sequence[Any]:
+        return [chunk for chunk in chunks if not self.waits_for_last_check(chunk)]
+
+    def remainder(
+        self, chunks: Sequence[Any], checked: Sequence[Message], sent: Sequence[Any]
+    ) -> Sequence[Any]:
+        announced = {_part_of(event) for event in sent if event.type != _TEXT[0]}
+        events = [event for event in self.replay(chunks, checked) if _part_of(event) not in announced]
+        first = next(at for at, event in enumerate(events) if self.text(event))
+        rest = events[first].delta[sum(len(self.text(event)) for event in sent) :]
+        return [*events[:first], self.text_chunk(events[first], rest), *events[first + 1 :]]
+
 
 def as_messages(items: Sequence[Any]) -> list[Message]:
     return [
@@ -122,6 +149,25 @@ def completed_event() -> Any:
     return responses.ResponseCompletedEvent.model_construct(
         type="response.completed", response=response, sequence_number=0
     )
+
+
+def _with_texts(value: Any, change: Callable[[list[str]], list[str]]) -> Any:
+    """An event, or a part of one, with the texts that it shows changed. A list's texts are one message's."""
+    if isinstance(value, list):
+        texts = iter(change([each.text for each in value if _is_text(each)]))
+        return [
+            each.model_copy(update={"text": next(texts)}) if _is_text(each) else _with_texts(each, change)
+            for each in value
+        ]
+    if _is_text(value):
+        return _with_texts([value], change)[0]
+    inner = {name: getattr(value, name, None) for name in ("response", "output", "item", "content", "part")}
+    changed = {name: _with_texts(each, change) for name, each in inner.items() if each}
+    return value.model_copy(update=changed) if changed else value
+
+
+def _is_text(value: Any) -> bool:
+    return getattr(value, "type", None) in ("output_text", "response.output_text.done")
 
 
 def _finished_items(events: Sequence[Any]) -> list[Any]:

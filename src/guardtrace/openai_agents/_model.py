@@ -38,7 +38,7 @@ class GuardedModel(Model):
 
         try:
             async with step.guarded() as call:
-                checked = await call.answer(ask, await step.check_prompt(call))
+                checked = await call.restored(await call.answer(ask, await step.check_prompt(call)))
                 step.unreported.pop()
         except GuardrailViolation as violation:
             return ModelResponse([step.refusal(violation)], Usage(), response_id=None)

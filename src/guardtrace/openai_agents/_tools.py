@@ -87,7 +87,9 @@ class _GuardedInvoker:
             )
             call.can_defer = takes_text and behavior == "run_llm_again"
             try:
-                return await call.run(invoke)
+                result = await call.run(invoke)
+                restorer = await guards.answer_restorer() if is_answer else None
+                return restorer.in_data(result) if restorer else result
             except GuardrailViolation as violation:
                 if takes_text and call.refusal_for(violation):
                     return violation.refusal
@@ -137,6 +139,7 @@ class GuardedBehavior:
                 if violation.refusal is None or is_structured:
                     raise
                 checked = violation.refusal
+            checked = (await call.restored([guards.format.new("assistant", checked)]))[0]["content"]
         if checked == text:
             return decision
         if is_structured:

@@ -9,7 +9,7 @@ from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
 
 from guardtrace.client import GuardrailClient
 from guardtrace.conversation.model_call import require_named_tools
-from guardtrace.conversation.session import Reviewer, require_thread
+from guardtrace.conversation.session import Reviewer, require_usable_store
 from guardtrace.conversation.store import Store
 from guardtrace.errors import ConfigError
 from guardtrace.guards.guard import Guard, agent_guards
@@ -52,9 +52,10 @@ def guard_agent(
     """
     if not isinstance(agent, Agent):
         raise ConfigError(f"guard_agent takes an agents.Agent, not {type(agent).__name__}")
-    require_thread(thread, store)
+    listed = agent_guards(guards, client)
+    require_usable_store(listed, thread, store)
     _undocumented.require_private_names()
-    copies = _Copies(Runs(agent_guards(guards, client), client, thread, store, reviewer))
+    copies = _Copies(Runs(listed, client, thread, store, reviewer))
     guarded: AnyAgent = copies.of(agent)
     copies.require_named_tools()
     return guarded

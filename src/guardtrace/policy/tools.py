@@ -6,7 +6,7 @@ from pathlib import Path
 
 from guardtrace._core.words import spelled
 from guardtrace.errors import ConfigError
-from guardtrace.guards.guard import tool_key
+from guardtrace.guards.tool_names import tool_key
 from guardtrace.policy.document import Node, read_json
 from guardtrace.policy.tool_data import SOURCES
 

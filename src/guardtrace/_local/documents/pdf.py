@@ -156,7 +156,9 @@ class _Reading(logging.Handler):
         elif key in ("/Metadata", "/XFA"):
             self._read_xml(stream.get_data().strip(b"\0 \r\n"))
         elif key in _TEXT_STREAM_KEYS:
-            self._collector.add_file("text/html" if key in _RICH_TEXT_KEYS else "text/plain", stream.get_data())
+            self._collector.add_file(
+                "text/html" if key in _RICH_TEXT_KEYS else "text/plain", stream.get_data()
+            )
         elif key == "/Contents" and holder.get("/Type") == "/Page":
             pass  # It was read with its page, as was each form that a page draws.
         elif key == "/XObject" and subtype == "/Form":

@@ -6,7 +6,13 @@ from typing import Final
 
 from striprtf.striprtf import destinations, font_table_group, rtf_to_text
 
-from guardtrace._local.documents.collector import BYTE_ORDER_MARKS, Collector, decoded, is_schema, without_version
+from guardtrace._local.documents.collector import (
+    BYTE_ORDER_MARKS,
+    Collector,
+    decoded,
+    is_schema,
+    without_version,
+)
 from guardtrace._local.documents.document import Media, Unreadable
 
 _TOKEN: Final = re.compile(

@@ -15,6 +15,7 @@ PRIVATE_NAMES: Final = {
     "config": "of that run: the task of the enclosing graph",
     "channels": "of that run: the state, for a guard that is not handed it",
     "nodes": "of that run: an agent's fixed system prompt and all its tools",
+    "stream": "of that run: its output, in which the caller gets masked values back",
     "CONFIG_KEY_SEND": "writes to a channel that is no field of the state",
     "RETURN": "makes the `updates` stream show a job's output",
     "NULL_TASK_ID": "leaves a state write for the next run, since a step that raises writes nothing",

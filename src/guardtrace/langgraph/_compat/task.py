@@ -7,7 +7,7 @@ is found by its type, not by its key.
 import asyncio
 import functools
 import inspect
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Final, TypeGuard
 
 from langchain_core.messages import SystemMessage
@@ -157,6 +157,24 @@ class Task:
     def tool_names(self) -> Collection[str]:
         """All the tools of an agent, whichever of them its model is shown."""
         return getattr(self._node("tools"), "tools_by_name", ())
+
+    @property
+    def runs_tools(self) -> bool:
+        """Whether this is a step of a `ToolNode`."""
+        node = self.settings.get("checkpoint_ns", "").rpartition("|")[2].partition(":")[0]
+        return hasattr(self._node(node), "tools_by_name")
+
+    def change_output(self, change: Callable[[Any], Any]) -> None:
+        """From now on, the run's caller gets each state and each update changed. The state itself is not."""
+        stream = _private(self.loop, "stream")
+        if not (callable(stream) and hasattr(stream, "modes")):
+            raise unsupported("`stream` has changed")
+
+        def emit(chunk: Any) -> None:
+            namespace, mode, data = chunk
+            stream((namespace, mode, change(data) if mode in ("values", "updates") else data))
+
+        self.loop.stream = StreamProtocol(emit, stream.modes)
 
     def read(self, names: Iterable[str]) -> dict[str, Any]:
         """Those of the named state fields that have a value."""

@@ -77,7 +77,7 @@ def _fresh(value: Any) -> Any:
 def _attach(
     guarded: Graph, original: Graph, guards: Sequence[Guard], stage: Stage, fields: Sequence[str]
 ) -> bool:
-    applying = [guard for guard in guards if guard.applies("agent", stage)]
+    applying = [guard for guard in guards if guard.applies("agent", stage) or guard.restores_answers]
     if not applying:
         return False
     name = STEP_NAMES[stage]

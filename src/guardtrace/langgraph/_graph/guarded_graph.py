@@ -22,7 +22,7 @@ from guardtrace.guards.guard import Guard
 from guardtrace.langgraph._ambient import with_present_attachments
 from guardtrace.langgraph._compat import listeners
 from guardtrace.langgraph._compat.task import Task, key_of
-from guardtrace.langgraph._context import GraphContext
+from guardtrace.langgraph._context import RESTORING_GRAPH_KEY, GraphContext
 from guardtrace.langgraph._graph.commands import check_command
 from guardtrace.langgraph._graph.draft import Draft
 from guardtrace.langgraph._graph.steps import (
@@ -36,6 +36,7 @@ from guardtrace.langgraph._graph.steps import (
 )
 from guardtrace.langgraph._jobs import is_middleware_step
 from guardtrace.langgraph._messages import MESSAGES, as_messages
+from guardtrace.langgraph._restoring import OutputRestorer
 from guardtrace.langgraph._run import GraphRun
 from guardtrace.langgraph._runnables import with_retry
 from guardtrace.langgraph._state import StateCheck
@@ -140,7 +141,9 @@ class GuardedGraph(Graph):
 
     def _holds(self, config: RunnableConfig | None) -> bool:
         """Whether some guard is in force now. One that a function turns on later still checks the output."""
-        guards = [guard for guard in self.step.guards if guard.applies("agent", "post")]
+        guards = [
+            guard for guard in self.step.guards if guard.applies("agent", "post") or guard.restores_answers
+        ]
         run = GraphRun.of(Task(ensure_config(config))).run_memory
         return any(
             (guard.now(run) if run.thread else guard.changed(sample=1).now(run)).must_pass_first
@@ -154,6 +157,8 @@ class GuardedGraph(Graph):
         config, run = listeners.muted_config(config), HeldRun(self.step.guards)
         settings = config["configurable"]
         settings[HELD_RUN_KEY] = run
+        if any(guard.restores_answers for guard in run.guards):
+            settings.setdefault(RESTORING_GRAPH_KEY, run.guards)
         key = key_of(settings, BaseCheckpointSaver)
         saver: Any = settings[key] if key else self.checkpointer
         draft = None
@@ -188,7 +193,10 @@ class GuardedGraph(Graph):
         if pauses:
             return {}, tuple(interrupt for pause in pauses for interrupt in pause), {}
         output = dict(next((chunk for mode, chunk in reversed(chunks) if mode == "values"), {}))
-        return output, None, run.check.applied_to(last) if run.check else last
+        last = run.check.applied_to(last) if run.check else last
+        if run.restorer:
+            output, last = map(OutputRestorer(run.restorer).restored, (output, last))
+        return output, None, last
 
 
 def _with_checkpointer(graph: Graph, saver: Draft) -> Graph:

@@ -16,6 +16,7 @@ from guardtrace._core.payload import fields_of
 from guardtrace.conversation.messages import REMOVED
 from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.restoring import Restorer
 from guardtrace.langgraph._compat.task import Task
 from guardtrace.langgraph._context import GraphContext
 from guardtrace.langgraph._messages import MESSAGES, as_messages, history_of
@@ -43,6 +44,7 @@ class HeldRun:
     guards: Sequence[Guard]
     blocked: bool = False
     check: StateCheck | None = None
+    restorer: Restorer | None = None
     inherits_replies: bool = False
     """Whether an unfinished run has left replies in the thread, which are now this run's output too."""
 
@@ -113,6 +115,7 @@ class Step(StepNode):
         try:
             async with context:
                 passed = await self._check(check, seen)
+                held.restorer = await context.answer_restorer()
         except GuardrailViolation:
             held.blocked = True
             raise

@@ -1,0 +1,96 @@
+"""Finds the values that a conversation has masked before, however many there are, in one pass."""
+
+import json
+import threading
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+from ahocorasick_rs import AhoCorasick
+
+from guardtrace._core.payload import well_formed
+
+T = TypeVar("T")
+
+
+class KnownValues(Generic[T]):
+    """Each value comes with an item, which a search gives when it finds the value."""
+
+    def __init__(self) -> None:
+        self._added: list[tuple[str, T]] = []
+        self._by_spelling: dict[str, list[tuple[str, T]]] = {}
+        self._search: Search[T] = Search({}, 0)
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._added)
+
+    def add(self, value: str, item: T) -> None:
+        """A value that is too short to tell apart, or that is a word of JSON, is left out."""
+        shortest = 2 if any(map(str.isalpha, value)) else 4
+        if len(value.strip()) >= shortest and value.lower() not in ("true", "false", "null"):
+            self._added.append((value, item))
+
+    def search(self) -> "Search[T]":
+        """For the values that are known now. It takes time to make, so keep it while they are enough."""
+        with self._lock:
+            if new := self._added[self._search.size :]:
+                for value, item in new:
+                    for spelling in _spellings(well_formed(value)):
+                        self._by_spelling.setdefault(spelling, []).append((value, item))
+                self._search = Search(self._by_spelling, self._search.size + len(new))
+            return self._search
+
+
+class Search(Generic[T]):
+    """Finds each value as it is, escaped for JSON, and percent-encoded, in any letter case.
+
+    A value of one word, such as the name Will, is not found in lower case or inside a longer word. No value
+    is found inside a longer number.
+    """
+
+    def __init__(self, by_spelling: dict[str, list[tuple[str, T]]], size: int) -> None:
+        self.size = size
+        self._automaton = AhoCorasick(list(by_spelling)) if size else None
+        self._values = list(by_spelling.values())
+
+    def find(self, text: str) -> Iterator[tuple[int, int, T]]:
+        """The start and end of each occurrence, with its item. They may overlap."""
+        if self._automaton is None:
+            return
+        for at, start, end in self._automaton.find_matches_as_indexes(_in_lower_case(text), overlapping=True):
+            for value, item in self._values[at]:
+                if _is_at(value, text, start, end):
+                    yield start, end, item
+
+
+def _spellings(value: str) -> set[str]:
+    escaped = (json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True))
+    encoded = quote(value, safe="")
+    return {_in_lower_case(each) for each in (value, *escaped, encoded, encoded.replace("%20", "+"))}
+
+
+def _in_lower_case(text: str) -> str:
+    """With every character at its old offset, and none that UTF-8 cannot hold."""
+    if not text.isascii():
+        text = (
+            text.replace("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "i").encode(errors="replace").decode()
+        )
+    return text.lower()
+
+
+def _is_at(value: str, text: str, start: int, end: int) -> bool:
+    """Whether a match in lower case is the value itself, and no part of something longer."""
+    found, after = text[start:end], text[end : end + 1]
+    follows_escape = text[max(start - 2, 0) : start] in ("\\n", "\\r", "\\t")
+    before = "" if follows_escape else text[max(start - 1, 0) : start]
+    if (before.isdigit() and found[0].isdigit()) or (found[-1].isdigit() and after.isdigit()):
+        return False
+    if not (found.isalpha() and _has_case(found)):
+        return True
+    return found in (value, value.upper(), value.title()) and not (_has_case(before) or _has_case(after))
+
+
+def _has_case(text: str) -> bool:
+    """Scripts that put no spaces between words have no letter case either."""
+    return text.lower() != text.upper()
