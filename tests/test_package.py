@@ -53,7 +53,7 @@ def test_the_public_names_are_these_and_all_load():
         LoggingSeverityLevel MaskAction MemoryStore PIIDetectionEntity PIIDetectionEntityType RefuseAction
         Store Verdict byo custom_check
         harmful_content intellectual_property llm_judge load_policy pii prompt_injection rules
-        setup_telemetry user_prompt_attacks"""
+        secrets setup_telemetry urls user_prompt_attacks"""
     assert [getattr(guardtrace, name).__name__ for name in sorted(guardtrace.__all__)] == expected.split()
     expected = """GuardrailMiddleware amigrate_threads arestore_thread deterministic_guardrail guardrail
         guardrail_node llm_judge_guardrail migrate_threads pii_detection_guardrail
@@ -82,6 +82,7 @@ def test_only_telemetry_writes_to_opentelemetry():
 def test_the_core_loads_neither_langgraph_nor_an_exporter():
     loaded = loaded_by("from guardtrace import *")
     assert "guardtrace.client" in loaded
+    assert not {"ada_url", "guardtrace._local.secrets"} & set(loaded)
     assert not {"phonenumbers", "stdnum", "pypdf", "chardet", "langsmith", "guardtrace._local.pii"} & set(
         loaded
     )

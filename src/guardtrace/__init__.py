@@ -25,6 +25,8 @@ if TYPE_CHECKING:
         pii,
         prompt_injection,
         rules,
+        secrets,
+        urls,
         user_prompt_attacks,
     )
     from guardtrace.client import GuardrailClient
@@ -72,7 +74,9 @@ __all__ = [
     "pii",
     "prompt_injection",
     "rules",
+    "secrets",
     "setup_telemetry",
+    "urls",
     "user_prompt_attacks",
 ]
 
@@ -89,6 +93,8 @@ _HOMES = {
         "pii",
         "prompt_injection",
         "rules",
+        "secrets",
+        "urls",
         "user_prompt_attacks",
     ),
     "guardtrace.client": ("GuardrailClient",),

@@ -21,7 +21,7 @@ _HOST_PART: Final = (
 # Some renderers read on over punctuation, so example.com,.evil.example is a host under evil.example.
 _HOST: Final = (
     rf"(?:\[[0-9a-fA-F:.]{{2,45}}\]|{_HOST_PART}++"
-    rf"(?:[^][\s/?#\\<>|^:@]*[.\u3002\uff0e\uff61][A-Za-z]{{2}}{_HOST_PART}*+)?)"
+    rf"(?:[^][\s/?#\\<>|^:@]*(?:\.|(?<![{UNSPACED}])[\u3002\uff0e\uff61])[A-Za-z]{{2}}{_HOST_PART}*+)?)"
 )
 _PATH_PART: Final = rf"(?:[^][()\s<>\"`|,;{_PUNCTUATION}]|[,;](?![A-Za-z]{{2,8}}://))"
 _PATH: Final = rf"(?:{_PATH_PART}|\({_PATH_PART}*+\)|\[{_PATH_PART}*+\])*+"
@@ -50,6 +50,7 @@ _NAME_BACKWARDS: Final = re.compile(
 )
 _MAX_NAME: Final = 253
 _HAS_PATH: Final = re.compile(r"(?::\d++)?(?:/|\?[\w\[])")
+_DIRECTORY_END: Final = re.compile(r"[\w.]/")
 _MAILBOX_END: Final = re.compile(r"[\w\]]@")
 
 _RESERVED_ENDINGS: Final = ("test", "example", "invalid", "internal", "local", "localhost", "onion")
@@ -112,11 +113,14 @@ def _is_top_level_domain(ending: str) -> bool:
 
 def _is_linked(text: str, start: int, name: str, ending: re.Match[str]) -> bool:
     """Whether this is a domain, and not a file's name, an attribute or part of an email address."""
+    word = ending["ending"] or ""
+    is_file_or_word = bool(_FILE_OR_WORD_ENDINGS.fullmatch(word))
+    if is_file_or_word and _DIRECTORY_END.fullmatch(text, max(0, start - 2), start):
+        return False
     if _HAS_PATH.match(text, ending.end()):
         return True
     if _MAILBOX_END.fullmatch(text, max(0, start - 2), start):
         return False
     if name.lower().startswith("www.") or "[" in name or text.endswith("//", 0, start):
         return True
-    word = ending["ending"]
-    return bool(_COMMON_ENDINGS.fullmatch(word)) and not _FILE_OR_WORD_ENDINGS.fullmatch(word)
+    return bool(_COMMON_ENDINGS.fullmatch(word)) and not is_file_or_word

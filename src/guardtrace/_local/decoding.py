@@ -65,25 +65,25 @@ def read_entity(entity: re.Match[str]) -> str:
     return html.unescape(f"&#{decimal};" if decimal else f"&#x{hexadecimal};" if hexadecimal else entity[0])
 
 
-def read_json_strings(written: Decoded) -> Decoded:
-    """Each JSON string with its escapes read, and with line breaks for its quotes. JSON may be nested.
+def read_json_strings(written: Decoded, quote: str = "\n") -> Decoded:
+    """Each JSON string with its escapes read, and with this character for its quotes. JSON may be nested.
 
     The text need not be JSON as a whole, since a message's parts are judged together.
     """
     for _ in range(_MAX_JSON_DEPTH):
-        decoded = written.edited(_json_edits(written.text)) if '"' in written.text else written
+        decoded = written.edited(_json_edits(written.text, quote)) if '"' in written.text else written
         if decoded is written:
             break
         written = decoded
     return written
 
 
-def _json_edits(text: str) -> Iterator[Edit]:
+def _json_edits(text: str, quote: str) -> Iterator[Edit]:
     for string in _JSON_STRING.finditer(text):
         start, end = string.span(1)
-        yield start, start + 1, "\n"
+        yield start, start + 1, quote
         for escape in _JSON_ESCAPE.finditer(text, start, end):
             letter = escape[0][1]
             character = chr(int(escape[0][2:], 16)) if letter == "u" else _CONTROLS.get(letter, letter)
             yield *escape.span(), character
-        yield end - 1, end, "\n"
+        yield end - 1, end, quote

@@ -9,6 +9,7 @@ from guardtrace._local.decoding import ENTITY, Decoded, read_entity, read_json_s
 from guardtrace._local.markup_links import Link, markup_links
 
 _WORD: Final = re.compile(r"[^\s<]*+")
+_ESCAPED_SLASH: Final = re.compile(r"\\/")
 _WWW: Final = re.compile(r"(?i)(?<![\w.])www\.[^\s<]*+")
 
 
@@ -59,7 +60,8 @@ def _readings(text: str) -> Iterator[tuple[Decoded, Link, bool]]:
     written = Decoded(text)
     unquoted = read_json_strings(written)
     if unquoted is not written:  # What looks like JSON may be rendered as Markdown all the same.
-        yield from ((written, link, False) for link in markup_links(text))
+        rendered = written.replaced(_ESCAPED_SLASH, lambda _: "/")
+        yield from ((rendered, link, False) for link in markup_links(rendered.text))
     for decoded in dict.fromkeys([unquoted, unquoted.replaced(ENTITY, read_entity)]):
         markup_ends = {}
         for link in markup_links(decoded.text):

@@ -75,7 +75,9 @@ def _inline(opening: re.Match[str]) -> Link:
         start, end = bracketed.span(1)
     else:
         end = _end_of_destination(text, start)
-    return Link(start, end, (_MARKDOWN_ESCAPE.sub(_read_markdown_escape, text[start:end]),))
+    written = text[start:end]  # Renderers disagree about what a backslash can escape.
+    urls = _MARKDOWN_ESCAPE.sub(_read_markdown_escape, written), ENTITY.sub(read_entity, written)
+    return Link(start, end, urls)
 
 
 def _end_of_destination(text: str, start: int) -> int:

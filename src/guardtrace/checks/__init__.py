@@ -1,7 +1,9 @@
-"""What to ask: the service's validators, local rules and PII, a model, or your own function."""
+"""What to ask: the service's validators, local rules and detectors, a model, or your own function."""
 
 from guardtrace.checks.custom import custom_check
 from guardtrace.checks.rules import rules
+from guardtrace.checks.secrets import secrets
+from guardtrace.checks.urls import urls
 from guardtrace.checks.validators import (
     AnyCheck,
     as_check,
@@ -25,5 +27,7 @@ __all__ = [
     "pii",
     "prompt_injection",
     "rules",
+    "secrets",
+    "urls",
     "user_prompt_attacks",
 ]
