@@ -2,11 +2,11 @@
 
 import argparse
 import sys
-import time
 from collections import Counter
 from importlib.metadata import version
 
 from benchmarks.environment import isolate
+from benchmarks.growth import is_linear, timed
 from benchmarks.pii import contenders
 from benchmarks.pii.corpus import HALVES, NEAR_MISSES, VALUES, Generator
 
@@ -38,15 +38,15 @@ HARD_TEXTS = [
     "\\n",
     "\u200b",
     "例@",
+    "%20",
+    "\x1b[",
+    "a=1+",
+    "ssn,id\n",
+    "ssn,id\n536904399,2125550123\n",
+    "2125550123,",
+    "a1.2.3.4-",
 ]
 """Each is repeated to make a text on which some pattern keeps starting."""
-MOST_GROWTH = 2.0
-
-
-def timed(find, texts):
-    started = time.process_time()
-    results = [find(text) for text in texts]
-    return results, time.process_time() - started
 
 
 def score(find, samples):
@@ -97,23 +97,6 @@ def compare(half, count, finders):
     }
 
 
-def growth(find, size):
-    """The CPU for a character at two sizes, ten times apart. In linear time the two are equal."""
-    generator = Generator(HALVES[0])
-    sentences = " ".join(sample.text for sample in [*generator.personal_data(3), *generator.near_misses(3)])
-    costs = {}
-    for unit in [sentences, *HARD_TEXTS]:
-        texts = [unit * (length // len(unit) + 1) for length in (size // 10, size)]
-        costs[unit] = [min(timed(find, [text])[1] for _ in range(2)) / len(text) * 1e6 for text in texts]
-    slowest = max(HARD_TEXTS, key=lambda unit: costs[unit][1])
-    steepest = max(costs, key=lambda unit: costs[unit][1] / costs[unit][0])
-    print(f"\n| CPU for a character (µs) | of {size // 10:,} | of {size:,} |\n|---|---|---|")
-    for title, unit in {"Sentences": sentences, "Slowest": slowest, "Steepest": steepest}.items():
-        shown = "" if unit is sentences else f": `{unit!a}` repeated"
-        print(f"| {title}{shown} | {costs[unit][0]:.2f} | {costs[unit][1]:.2f} |")
-    return {"linear time": costs[steepest][1] <= MOST_GROWTH * costs[steepest][0]}
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pii", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="Only show that it runs; judge no target.")
@@ -128,7 +111,10 @@ def main():
     targets = {}
     for half in HALVES:
         targets |= compare(half, 10 if quick else 400, finders)
-    targets |= growth(finders["guardtrace"], 2_000 if quick else 100_000)
+    generator = Generator(HALVES[0])
+    sentences = " ".join(sample.text for sample in [*generator.personal_data(3), *generator.near_misses(3)])
+    size = 2_000 if quick else 100_000
+    targets["linear time"] = is_linear(finders["guardtrace"], sentences, HARD_TEXTS, size)
     missed = [target for target, met in targets.items() if not met and not quick]
     if not quick:
         print(f"\nMissed: {'; '.join(missed)}." if missed else "\nEvery target is met.")

@@ -45,7 +45,10 @@ class Decoded:
         return self if result.text == self.text else result
 
     def replaced(self, pattern: re.Pattern[str], read: Callable[[re.Match[str]], str]) -> "Decoded":
-        return self.edited((*match.span(), read(match)) for match in pattern.finditer(self.text))
+        if not (first := pattern.search(self.text)):
+            return self
+        matches = pattern.finditer(self.text, first.start())
+        return self.edited((*match.span(), read(match)) for match in matches)
 
     def written_span(self, start: int, end: int) -> tuple[int, int]:
         """Where `text[start:end]` stood. An escape is wholly inside or wholly outside."""

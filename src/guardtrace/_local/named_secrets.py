@@ -11,7 +11,9 @@ JSON_QUOTE: Final = "\x1f"
 
 _IN_CONNECTION_STRING: Final = re.compile(
     r"(?:://[^\s/:\"<>]{0,128}+:(?!\d{1,5}(?:[/?#,;]|\\n))|:oracle:(?:thin|oci):\w{1,128}/)"
-    r"((?:(?!://)[^\s\"]){1,256}?)@(?![^\s/@,;'\"<>?)|\\]{0,256}+@)(?=[\w\[/(${<%])"
+    r"((?:(?!://)[^\s\"]){1,256}?)@(?=[\w\[/(${<%])"
+    # A password may hold an unescaped @, so this must be the last one before the host.
+    r"(?![^\s/@,;'\"<>?)|\\]{0,256}+@|\w{1,32}+/[^\s@,;'\"<>?]{0,64}+@)"
 )
 _IN_GO_DSN: Final = re.compile(r"\w:([^\s:\"]{1,128})@(?:tcp|unix)\(")
 _IN_CURL: Final = re.compile(r" (?:-u|--user)[ =]?['\"]?[^\s:'\"]{1,128}+:([^\s'\"]{1,256}+)")
@@ -33,7 +35,8 @@ _NAME_REACH: Final = 24
 
 _QUOTE: Final = rf"(?:\\?[\"']|[`\u201c\u201d\u2018\u2019{JSON_QUOTE}])"
 _SEPARATOR: Final = re.compile(
-    rf"(?:{_QUOTE}|\*\*)?\]?[ \t]{{0,40}}+(?P<sign>:=|=>|=(?!=)|:(?!:)|>(?=[^<>\n]{{1,256}}+</))(?:\*\*(?= ))?"
+    rf"(?:{_QUOTE}|\*\*)?\]?[ \t]{{0,40}}+"
+    rf"(?P<sign>:=|=>|=(?!=)|:(?!:)|>(?=[^<>\n]{{1,256}}+</))(?:\*\*(?= ))?"
     r"[ \t]{0,40}+|(?P<words>(?: (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?(?: is now| is| was|:):? )| "
 )
 _QUOTED: Final = re.compile(
@@ -57,6 +60,7 @@ _REFERENCE: Final = re.compile(
 _CODE: Final = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[(\[{/~:].*|\w+://.*")
 _NOT_A_WORD: Final = re.compile(r"\d|[!@#$%^&*+?]\w")
 _WORD: Final = re.compile(r"\d{0,4}(?:[A-Z]{1,15}|[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15})*+)?\d{0,4}")
+_PLAIN_RUN: Final = re.compile(r"\d+|[a-z]{1,24}")
 _BETWEEN_WORDS: Final = re.compile(r"[_./:=-]")
 _FILLER: Final = re.compile(r"(?i)x{8}|0{16}")
 
@@ -67,8 +71,8 @@ def is_example(key: str) -> bool:
 
 
 def named_secrets(text: str) -> Iterator[Finding]:
-    for hint, pattern in (("://", _IN_CONNECTION_STRING), ("@", _IN_GO_DSN), ("curl ", _IN_CURL)):
-        if hint in text or (pattern is _IN_CONNECTION_STRING and ":oracle:" in text):
+    for hint, pattern in (("@", _IN_CONNECTION_STRING), ("@", _IN_GO_DSN), ("curl ", _IN_CURL)):
+        if hint in text:
             for match in pattern.finditer(text):
                 if not _REFERENCE.fullmatch(match[1]):
                     yield Finding("Password", *match.span(1))
@@ -98,9 +102,9 @@ def _is_key(value: str, name: str, whole_name: str) -> bool:
 
 
 def _is_random(value: str) -> bool:
-    """Whether most of it is neither words nor numbers, as a path, an identifier or a date would be."""
+    """Whether it holds more than the words and numbers of a path, an identifier or a date."""
     parts = _BETWEEN_WORDS.split(value)
-    return 2 * sum(len(part) for part in parts if not (part.isdigit() or _WORD.fullmatch(part))) >= 16
+    return sum(len(part) for part in parts if not (_PLAIN_RUN.fullmatch(part) or _WORD.fullmatch(part))) >= 8
 
 
 def _password(separator: re.Match[str], lower: str) -> tuple[int, int] | None:

@@ -7,31 +7,37 @@ from typing import Final
 from stdnum import iban, luhn
 from stdnum.us import itin, rtn, ssn
 
-from guardtrace._local.cues import cue_before
+from guardtrace._local.cues import Cues
 
-START: Final = r"(?<![A-Za-z0-9])(?<!\d\.)"
-END: Final = r"(?![A-Za-z0-9]|\.\d)"
-"""A number is no part of a word or of a decimal fraction. Letters of other scripts may touch it."""
+START: Final = r"(?<!\d)(?<!\d\.)"
+END: Final = r"(?!\.?\d)"
+"""A number is no part of a longer one or of a decimal fraction."""
 ALONE_START: Final = START + r"(?<![0-9A-Z]-)"
 ALONE_END: Final = END + r"(?!-[0-9A-Z])"
 """Nor is it one part of a longer code."""
 
 _RUN: Final = re.compile(r"\d(?:[ \n()./-]{0,3}+\d){6,}+")
 _NOT_DIGIT: Final = re.compile(r"\D")
-_GROUP: Final = re.compile(r"[A-Za-z0-9]+")
+_GROUP: Final = re.compile(r"[A-Za-z0-9]*\d|[A-Za-z]+")
+_TOUCHING: Final = re.compile(r"[A-Za-z0-9]{0,32}")
+_WORD: Final = re.compile(r"[a-fA-F]*+[g-zG-Z][A-Za-z]*+")
 
 _CARD: Final = re.compile(
-    START + r"(?:\d{12,19}|\d{4}(?P<gap> ?- ?|[.\n]| {1,2})(?:\d{6}(?P=gap)\d{4,5}"
+    START + r"(?:(?:220\d|62\d\d|81\d\d)(?:[ -]\d{4}){3}[ -]\d\d?(?!/)|62\d{4} \d{13}"  # Long Mir, UnionPay.
+    r"|\d{12,19}|\d{4}(?P<gap> ?- ?|[.\n]| {1,2})(?:\d{6}(?P=gap)\d{4,5}"
     r"|\d{4}[ \n.-]{1,3}\d{4}(?:[ \n.-]{1,3}\d{4}(?:(?P=gap)\d{3})?|(?P=gap)\d{1,3})?))" + END
 )
 _ANY_GROUPS: Final = re.compile(r"\d(?:[ -]?\d){11,18}" + END)
 _ISSUED: Final = re.compile(
     r"2[2-7]\d{14}|(?:1800|2131)\d{11}|3\d{13,18}|4\d{12}|[4-6]\d{14,18}"
     r"|(?:5018|5020|5038|5893|6304|6390|6759|676[1-3])\d{8,10}"  # Maestro's short numbers.
+    r"|220[0-4]\d{13,15}|8[12]\d{14}|81\d{15,17}|9792\d{12}"  # Mir, RuPay, UnionPay, Troy.
 )
-_IBAN: Final = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2} ?\d\d(?:[ \n-]?[A-Za-z0-9]){11,30}(?![A-Za-z0-9])")
+_IBAN: Final = re.compile(r"[A-Za-z]{2} ?\d\d(?:[ \n-]?[A-Za-z0-9]){11,31}")
 _IBAN_START: Final = re.compile(r"\d(?:(?<=[A-Za-z]{2}\d)|(?<=[A-Za-z]{2} \d))\d")
-_TAX_ID: Final = re.compile(START + r"(?<!\d-)\d{3}(?P<gap>[ .-]?)\d\d(?P=gap)\d{4}" + ALONE_END)
+_TAX_ID: Final = re.compile(
+    START + r"(?<!\d-)(?:\d{3}(?P<gap>[ .-])\d\d(?P=gap)\d{4}|\d(?:(?: - |[ ./-])?\d){8})" + ALONE_END
+)
 _ROUTING: Final = re.compile(
     ALONE_START + r"(?:0\d|1[0-2]|2[1-9]|3[0-2]|6[1-9]|7[0-2]|80)\d\d(-?)\d{4}\1\d" + ALONE_END
 )
@@ -39,6 +45,17 @@ _ROUTING: Final = re.compile(
 
 def digits_of(number: str) -> str:
     return _NOT_DIGIT.sub("", number)
+
+
+def touching(text: str, start: int, end: int) -> list[str]:
+    """The ASCII letters and digits that touch these characters, on each side that has any."""
+    sides = _TOUCHING.match(text[max(0, start - 32) : start][::-1]), _TOUCHING.match(text, end)
+    return [side[0] for side in sides if side and side[0]]
+
+
+def is_in_code(text: str, start: int, end: int) -> bool:
+    """Whether this is part of a hash or an id. A word may touch a value, as in `SSN536-90-4399`."""
+    return not all(map(_WORD.fullmatch, touching(text, start, end)))
 
 
 def candidates(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
@@ -61,16 +78,19 @@ def longest_valid(match: re.Match[str], is_valid: Callable[[str], object]) -> tu
 
 
 def cards(text: str) -> Iterator[tuple[int, int]]:
-    end = 0
+    end, cues = 0, Cues(text)
     for match in candidates(_CARD, text):
         span = longest_valid(match, _is_issued_card) if match.start() >= end else None
-        is_usual = match["gap"] or len(match[0]) in (15, 16)  # One long id in ten has a valid checksum.
-        if span and (is_usual or cue_before(text, match.start()) != "other"):
+        is_usual = not match[0].isdigit() or len(match[0]) in (
+            15,
+            16,
+        )  # One long id in ten has a valid checksum.
+        if span and not is_in_code(text, *span) and (is_usual or cues.at(match.start()) != "other"):
             yield span
             end = span[1]
     for run in _RUN.finditer(text):
         named = _ANY_GROUPS.match(text, run.start())
-        if named and cue_before(text, run.start()) == "card" and (span := longest_valid(named, _is_card)):
+        if named and cues.at(run.start()) == "card" and (span := longest_valid(named, _is_card)):
             yield span
 
 
@@ -97,11 +117,11 @@ def _is_iban(number: str) -> bool:
 
 
 def social_security_numbers(text: str) -> Iterator[tuple[int, int]]:
-    return _tax_ids(text, ssn.is_valid, "ssn")
+    return _tax_ids(text, ssn.is_valid)
 
 
 def taxpayer_numbers(text: str) -> Iterator[tuple[int, int]]:
-    return _tax_ids(text, _is_itin, "itin")
+    return _tax_ids(text, _is_itin)
 
 
 def _is_itin(digits: str) -> bool:
@@ -109,15 +129,21 @@ def _is_itin(digits: str) -> bool:
     return bool(itin.is_valid(digits)) or (digits[0] == "9" and "50" <= digits[3:5] <= "65")
 
 
-def _tax_ids(text: str, is_valid: Callable[[str], bool], cue: str) -> Iterator[tuple[int, int]]:
-    """These have no checksum, so nine digits in a row count only where the text names them."""
+def _tax_ids(text: str, is_valid: Callable[[str], bool]) -> Iterator[tuple[int, int]]:
+    """These have no checksum, so nine digits in any but the usual groups count only where they are named."""
+    cues = Cues(text)
     for match in candidates(_TAX_ID, text):
-        if is_valid(digits_of(match[0])) and (match["gap"] or cue_before(text, match.start()) == cue):
+        if not is_valid(digits_of(match[0])) or is_in_code(text, *match.span()):
+            continue
+        if match["gap"] or cues.at(match.start()) in ("ssn", "itin"):
             yield match.span()
 
 
 def routing_numbers(text: str) -> Iterator[tuple[int, int]]:
+    cues = Cues(text)
     for match in candidates(_ROUTING, text):
         digits = digits_of(match[0])
-        if digits.strip("0") and rtn.is_valid(digits) and cue_before(text, match.start()) != "other":
-            yield match.span()
+        if digits.strip("0") and rtn.is_valid(digits):
+            cue = cues.at(match.start())
+            if cue == "routing" or (cue != "other" and not touching(text, *match.span())):
+                yield match.span()

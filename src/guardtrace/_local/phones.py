@@ -6,8 +6,8 @@ from typing import Final
 
 import phonenumbers
 
-from guardtrace._local.cues import cue_before
-from guardtrace._local.numbers import ALONE_START, candidates, digits_of, longest_valid
+from guardtrace._local.cues import Cues
+from guardtrace._local.numbers import ALONE_START, candidates, digits_of, is_in_code, longest_valid, touching
 
 _REGIONS: Final = ("GB", "DE", "FR", "IN", "JP", "AU", "NL", "IL", "KR", "TH", "ZA")
 """Where a number that starts with a 0 and has no country code is looked up."""
@@ -17,7 +17,7 @@ _CANDIDATE: Final = re.compile(
     r"(?:(?:\) ?-?| ?\(| ?[/-] ?|[ .])\(?\d{1,12}+){0,7}"
 )
 _EXTENSION: Final = re.compile(r"(?i),? ?(?:x|ext\.?|extension) ?\d{1,6}(?!\d)")
-_RUNS_ON: Final = re.compile(r"[A-Za-z0-9]|[.:-]\d|-[A-Z]")
+_RUNS_ON: Final = re.compile(r"[.:-]?\d|-[A-Z]")
 _UNMISTAKABLE: Final = re.compile(
     r"(?:(?:00)?1[ .-]?)?(?:\([2-9]\d\d\)[ -]?\d{3}[ .-]?|[2-9]\d\d(?P<gap>[.-])\d{3}(?P=gap))\d{4}"
     r"|(?:\(\d{2,3}\) ?|\d\d[ -](?!(?:19|20)\d\d-))\d{4,5}-\d{4}"
@@ -36,9 +36,9 @@ _DECIMAL: Final = re.compile(r"\+\d+\.\d{1,9}")
 
 
 def phone_numbers(text: str) -> Iterator[tuple[int, int]]:
-    end = 0
+    end, cues = 0, Cues(text)
     for match in candidates(_CANDIDATE, text):
-        if match.start() >= end and (span := _phone_number(text, match)):
+        if match.start() >= end and (span := _phone_number(text, match, cues)):
             start, end = span
             if extension := _EXTENSION.match(text, end):
                 end = extension.end()
@@ -53,17 +53,23 @@ def _is_unclosed(number: str) -> bool:
     return number.count("(") > number.count(")")
 
 
-def _phone_number(text: str, match: re.Match[str]) -> tuple[int, int] | None:
+def _phone_number(text: str, match: re.Match[str], cues: Cues) -> tuple[int, int] | None:
     start = match.start()
     # Among other numbers, as in a table or a card number, only a form that stands out counts.
     amid_numbers = "+" not in match[0] and text[max(0, start - 2) : start].strip(" ()").isdigit()
     if len(digits_of(match[0])) < 7 or (amid_numbers and not _stands_out(match[0])):
         return None
-    cue = cue_before(text, start)
+    cue = cues.at(start)
 
     def ends_here(number: str) -> bool:
         end = start + len(number)
-        return not _RUNS_ON.match(text, end) or bool(_EXTENSION.match(text, end))
+        if extension := _EXTENSION.match(text, end):
+            end = extension.end()
+        elif _RUNS_ON.match(text, end):
+            return False
+        # Digits that touch a word are an id or a quantity, unless their form or that word says otherwise.
+        is_clear = cue == "phone" or "+" in number or _stands_out(number)
+        return not is_in_code(text, start, end) if is_clear else not touching(text, start, end)
 
     def is_valid(number: str) -> bool:
         return ends_here(number) and _is_valid(number, cue, whole=number == match[0])

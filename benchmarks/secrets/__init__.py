@@ -1,0 +1,1 @@
+"""Compares `secrets()` with detect-secrets: `python -m benchmarks.secrets`."""
