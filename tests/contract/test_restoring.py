@@ -60,7 +60,7 @@ def test_a_remote_check_gets_no_value(build, service):
     assert agent.ask(f"I am {ANN}") == f"{ANN} and {BOB}"
     agent.ask("Thanks")
     assert service.requests
-    assert "example.com" not in repr([request.input for request in service.requests]) + repr(agent.prompts)
+    assert "example.com" not in repr([request.body for request in service.requests]) + repr(agent.prompts)
 
 
 @pytest.mark.parametrize(
