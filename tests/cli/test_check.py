@@ -18,6 +18,7 @@ from guardtrace.cli.check.files import Attacher
 from guardtrace.cli.check.sample import Place
 from guardtrace.errors import ConfigError
 from guardtrace.sandbox import Fault
+from tests.documents.files import docx_with
 from tests.policies import EXAMPLES, builtin, custom, parameter, rule, saved
 from tests.sandbox.fake_model import FakeModel, judgement
 from tests.support import BAD, inputs
@@ -203,7 +204,7 @@ def test_a_judge_model_decides_in_the_sandbox():
         ([*RULE, "a.txt"], "a.txt is a file: pass it with --file"),
         ([*RULE, "hello", "--file", "a.txt"], "not both"),
         ([*RULE, "--file", "gone.txt"], "gone.txt: No such file"),
-        ([*RULE, "--attach", "a.txt"], "or add --sandbox to try a local file"),
+        ([*RULE, "--attach", "missing.txt"], "is not an attachment's id or a local file"),
         ([*SANDBOX, "--attach", uuid.UUID(int=1)], "with --sandbox attachments are paths"),
         ([*RULE, "--tool", "echo", "hello"], "the tool's arguments as a JSON object"),
         ([*RULE, "--tool", "echo", "--scope", "llm", "{}"], "the scope cannot be llm"),
@@ -226,6 +227,13 @@ def test_text_cases_and_attachments_read_like_their_utf8_twins(tmp_path, encodin
     assert check(*options, "--file", path).exit_code == 1
     assert check(*options, "--attach", path).exit_code == 1
     assert check(*options, "--cases", written(tmp_path / "c.jsonl", case.encode(encoding))).exit_code == 0
+
+
+@pytest.mark.parametrize("options", [RULE, SANDBOX], ids=["service", "sandbox"])
+def test_a_local_document_is_judged(service, tmp_path, options):
+    path = written(tmp_path / "a.docx", docx_with(lambda document: document.add_paragraph(BAD)))
+    exit_code, document = report(*options, "--attach", path, "Hello")
+    assert (exit_code, document["guardrails"][0]["files"][0]["status"]) == (1, "flagged")
 
 
 @pytest.mark.parametrize("option", ["--file", "--attach", "--cases"])

@@ -15,6 +15,7 @@ from guardtrace._local.documents.types import format_of, type_from_name
 
 _NEXT_MAIL: Final = re.compile(rb"(?<=\n)(?=From \S+ .*\n[\w-]+:)")
 _FOLD: Final = re.compile(r"\r?\n[ \t]+")
+_GENERATED: Final = re.compile(r"^(Message-ID|References|In-Reply-To|Content-ID):.*|\bboundary=[^;]*", re.I)
 _SOFT_BREAK: Final = re.compile(r"(?<!^--) \r?\n", re.M)
 _TRANSFER_ENCODINGS: Final = ("7bit", "8bit", "binary", "base64", "quoted-printable")
 _UUENCODED: Final = re.compile(r"^begin [0-7]{3} \S.*\n[ -`]{61}\r?$", re.M)
@@ -29,7 +30,8 @@ _DROPPED_LINE: Final = (
 def read(data: bytes, collector: Collector) -> None:
     if data.startswith(BYTE_ORDER_MARKS):  # Saved again by a text editor.
         data = decoded(data).encode()
-    for mail in _NEXT_MAIL.split(data.lstrip()):
+    data = data.lstrip()
+    for mail in _NEXT_MAIL.split(data) if data.startswith(b"From ") else [data]:
         # The newer policies parse each header, and drop what they take for a comment or a mistake.
         message = email.message_from_bytes(mail, policy=email.policy.compat32)
         for part in message.walk():
@@ -41,11 +43,16 @@ def read(data: bytes, collector: Collector) -> None:
 
 def _read_headers(part: Message, collector: Collector) -> None:
     lines = [f"{name}: {_header_text(value)}" for name, value in part.raw_items()]
-    collector.add_text("\n".join(lines))
+    collector.add_text("\n".join(_without_random_numbers(line) for line in lines))
     if any(isinstance(defect, _DROPPED_LINE) for defect in part.defects):
         collector.add_gap("a header of the mail is damaged")
     for text in (part.get_unixfrom(), part.preamble, part.epilogue, part.get_filename()):
         collector.add_note(_header_text(text or ""))
+
+
+def _without_random_numbers(header: str) -> str:
+    """Those that a mail program puts in an id or a boundary can pass for a card or phone number."""
+    return _GENERATED.sub(lambda found: re.sub(r"\d{7,}", "", found[0]), header)
 
 
 def _header_text(value: str) -> str:

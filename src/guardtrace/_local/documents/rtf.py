@@ -20,8 +20,18 @@ _TOKEN: Final = re.compile(
 )
 _SETTING: Final = re.compile(r"\\(?:ansicpg|deff|uc)\d+")
 _CODE_PAGE: Final = re.compile(rb"\\ansicpg(\d+)")
+_BINARY: Final = re.compile(rb"(?<!\\)\\bin(\d{1,9}) ?")
 _PICTURE_TYPES: Final = {"\\pngblip": "image/png", "\\jpegblip": "image/jpeg"}
-_NAME_TABLES: Final = ("fonttbl", "stylesheet", "latentstyles", "falt", "cs", "ts", "listname", "leveltext")
+_NAME_TABLES: Final = (
+    "fonttbl",
+    "stylesheet",
+    "lsdlockedexcept",
+    "falt",
+    "cs",
+    "ts",
+    "listname",
+    "leveltext",
+)
 _SHORT_NAME: Final = re.compile(r"(?!.*\d{4})[\w ()+,.-]{0,40}")
 _WORDS_OWN_DATA: Final = (
     *("themedata", "colorschememapping", "datastore", "datafield", "panose", "blipuid", "wgrffmtfilter"),
@@ -35,7 +45,7 @@ def read(data: bytes, collector: Collector) -> None:
     code_page = _CODE_PAGE.search(data[:1024])
     if data.endswith((b"}\r\n\0", b"}\0")) and not data.startswith(BYTE_ORDER_MARKS):  # As WordPad ends it.
         data = data[:-1]
-    source = decoded(data, f"cp{code_page[1].decode()}" if code_page else "cp1252")
+    source = decoded(_with_binary_as_hex(data), f"cp{code_page[1].decode()}" if code_page else "cp1252")
     settings = "".join(_SETTING.findall(source)[:3])
     fonts = font_table_group(source)  # type: ignore[no-untyped-call]
     for name, section in dict.fromkeys(_sections(source)):
@@ -50,6 +60,15 @@ def read(data: bytes, collector: Collector) -> None:
             text = rtf_to_text(f"{{{settings}{fonts if needs_fonts else ''}{{{section}}}}}", errors=errors)
             # A character beyond the first 65,536 is written as two surrogates.
             _add(name, section, text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), collector)
+
+
+def _with_binary_as_hex(data: bytes) -> bytes:
+    """`\\binN` is followed by N bytes of any value. In hexadecimal, they are the usual form of a picture."""
+    pieces, end = [], 0
+    while found := _BINARY.search(data, end):
+        start, end = end, found.end() + int(found[1])
+        pieces += [data[start : found.start()], b"\\bin0 ", data[found.end() : end].hex().encode()]
+    return b"".join([*pieces, data[end:]])
 
 
 def _add(name: str, section: str, text: str, collector: Collector) -> None:
@@ -80,7 +99,7 @@ def _sections(source: str) -> Iterator[tuple[str, str]]:
         pieces.append(source[end : token.start()])
         end = token.end()
         star, first_word, word = token.groups()
-        if "bin" in (first_word, word):
+        if "bin" in (first_word, word) and name not in ("pict", "objdata"):
             raise Unreadable("it holds binary data, which is not read")
         if star or first_word in skipped:
             open_sections.append((first_word, depth, []))

@@ -19,9 +19,7 @@ def check(
     ] = None,
     attach: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="FILE", help="An attachment: ID or ID:NAME; with --sandbox, a path. Repeatable."
-        ),
+        typer.Option(metavar="FILE", help="A local file, or an attachment's ID or ID:NAME. Repeatable."),
     ] = None,
     cases: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Run labelled examples, one JSON object a line.")

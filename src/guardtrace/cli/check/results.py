@@ -131,7 +131,7 @@ async def _ask(client: GuardrailClient, guard: Guard, sample: Sample) -> Answer:
         verdict = await client.evaluate(
             guard.check,
             sample.text,
-            attachments=[file.reference for file in sample.files],
+            attachments=[file.attachment for file in sample.files],
             # The attached files stand for those that the call mentions, and tool scope would hold them back.
             scope="agent" if guard.tool_files else scope,
             stage=stage,

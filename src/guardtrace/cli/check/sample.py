@@ -37,7 +37,8 @@ class Place:
 class Attached:
     label: str
     """What the user calls the file."""
-    reference: Mapping[str, str]
+    attachment: Mapping[str, str] | Path
+    """A reference, or a local file whose text is sent."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
