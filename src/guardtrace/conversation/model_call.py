@@ -1,6 +1,7 @@
 """Guards one call of a model: the check before it, and its reply."""
 
 import asyncio
+import difflib
 import itertools
 import operator
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
@@ -204,14 +205,20 @@ class ModelCall:
 
 def require_named_tools(guards: Sequence[Guard], names: Sequence[str]) -> None:
     """A guard for a tool that the agent does not run itself would never be asked."""
-    for guard in guards:
-        named = {*(guard.tools or ()), *(guard.mask.restore_in_tools if guard.mask else ())}
-        if named and (missing := named - {*map(tool_key, names)}):
+    for guard in (each for each in guards if each.tools or each.restores):
+        keys = {*map(tool_key, names)}
+        if missing := ((guard.tools or frozenset()) - keys) | _misspelt_for_restoring(guard, keys):
             raise ConfigError(
                 f"guardrail {guard.check.name!r} names the tool {min(missing)!r}; the agent has "
                 f"{', '.join(sorted(names)) or 'no tools'}. A tool that the provider runs has no tool scope: "
                 "guard the model's reply at LLM scope instead"
             )
+
+
+def _misspelt_for_restoring(guard: Guard, tools: set[str]) -> set[str]:
+    """Several agents may share a mask, so a name that is not like one of these may be another agent's."""
+    named = set(guard.mask.restore_in_tools if guard.mask else ())
+    return {name for name in named - tools if difflib.get_close_matches(name, tools - named, cutoff=0.85)}
 
 
 def _feedback(violation: GuardrailViolation, guards: Sequence[Guard]) -> str:
