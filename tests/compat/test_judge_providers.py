@@ -51,8 +51,10 @@ def test_anthropic_gets_images_and_scans_in_its_own_spelling(client, tmp_path):
     sources = {}
 
     async def answer(request):
-        block = (await request.json())["messages"][0]["content"][0]
-        sources[block["type"]] = (block["source"]["media_type"], base64.b64decode(block["source"]["data"]))
+        question = (await request.json())["messages"][0]["content"]
+        if not isinstance(question, str):  # The scan's metadata is judged as text.
+            source = question[0]["source"]
+            sources[question[0]["type"]] = (source["media_type"], base64.b64decode(source["data"]))
         content, usage = [{"type": "text", "text": verdict(0)}], {"input_tokens": 1, "output_tokens": 1}
         return web.json_response(
             {"id": "1", "type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from guardtrace import Finding, Guard, GuardrailViolation, custom_check, llm_judge, pii
+from guardtrace import Conversation, Finding, Guard, GuardrailViolation, custom_check, llm_judge, pii
 from guardtrace.sandbox import Fault
 from tests.checks.conftest import _first_loop, evaluate  # noqa: F401
 from tests.checks.models import Judge, verdict
@@ -123,3 +123,13 @@ async def test_a_judge_model_is_shown_a_documents_pictures(client, paths, severi
 async def test_a_violation_stands_beside_a_gap(client, paths):
     files = paths(pdf(text_page(BAD), SCANNED_PAGE))
     assert statuses(await client.evaluate(judge(), "Hello", attachments=files)) == ["flagged"]
+
+
+async def test_a_conversation_pays_once_for_a_file(client, service):
+    conversation = Conversation([Guard(judge(), stage="pre")], client=client, thread="1")
+    first = message(b"<p>Fine", "text/html")
+    await conversation.check_prompt(first)
+    later = [{"role": "assistant", "content": "Done"}, {"role": "user", "content": "Thanks"}]
+    await conversation.check_prompt([*first, *later])
+    assert sum("Fine" in text for text in inputs(service)) == 1
+    assert any("Thanks" in text for text in inputs(service))

@@ -160,6 +160,13 @@ HOLDING_A_VALUE = {
     "flowed.eml": lambda: b"Content-Type: text/plain; format=flowed\n\n4111 1111 \n1111 1111\n",
     "attachment.eml": lambda: mail(attach=pdf(text_page(CARD))).as_bytes(),
     "forwarded.eml": lambda: mail(attach=mail(CARD, cte="base64")).as_bytes(),
+    "forwarded in base64.eml": lambda: (
+        b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+        + base64.encodebytes(mail(CARD, cte="base64").as_bytes())
+    ),
+    "spaces after each line.eml": lambda: (
+        mail(CARD + "\nx" * 99, cte="base64").as_bytes().replace(b"\n", b" \n").replace(b"\n \n", b"\n\n")
+    ),
     "second mail.mbox": lambda: (
         b"From a x\nSubject: a\n\nHi\n\nFrom b x\n" + mail(CARD, cte="base64").as_bytes()
     ),

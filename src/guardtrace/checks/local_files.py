@@ -11,7 +11,7 @@ from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.files import MAX_FILES, Inline
 from guardtrace._local.documents import reader
 from guardtrace._local.documents.document import MAX_BYTES, Document, Unreadable
-from guardtrace._local.documents.types import bare_type, is_markup, type_from_name
+from guardtrace._local.documents.types import bare_type, type_from_name
 from guardtrace.errors import GuardrailError
 from guardtrace.verdict import FileStatus
 
@@ -57,15 +57,12 @@ def status_of(document: Document, *, flagged: bool) -> FileStatus:
 
 
 def _content(file: Inline | Path) -> tuple[str, bytes | str]:
-    """Its type and its bytes, or its text if it needs no reading."""
+    """Its type and its bytes, or its text if it was given as a string."""
     try:
-        mime_type, data = _load(file) if isinstance(file, Path) else _unpack(file.block)
+        return _load(file) if isinstance(file, Path) else _unpack(file.block)
     except (OSError, ValueError):
         problem = "it cannot be opened" if isinstance(file, Path) else "it is not valid base64"
         raise Unreadable(problem) from None
-    if isinstance(data, str) and is_markup(mime_type):
-        return mime_type, data.encode(errors="replace")
-    return mime_type, data
 
 
 def _load(path: Path) -> tuple[str, bytes]:
@@ -87,14 +84,14 @@ def _unpack(block: Mapping[str, Any]) -> tuple[str, bytes | str]:
         if isinstance(level.get(key), str | bytes) and level[key]
     ]
     if not payloads and isinstance(fields.get("text"), str):
-        return _stated_type(fields), fields["text"]
+        return "", fields["text"]
     if len(payloads) != 1:  # With two, a provider might read the one that was not judged.
         raise Unreadable("it does not hold exactly one file")
     key, payload = payloads[0]
     if isinstance(payload, bytes):
         return _stated_type(fields), payload
     if is_plain:
-        return _stated_type(fields), payload
+        return "", payload
     if payload[:5].lower() == "data:":
         header, _, body = payload[5:].partition(",")
         data = _from_base64(body) if header.lower().endswith(";base64") else unquote_to_bytes(body)

@@ -221,13 +221,13 @@ def _in_file(block: dict[str, Any], path: Path) -> Found:
     for key in ("base64", "data", "file_data", "url", "file_url"):
         if not isinstance(payload := fields.get(key), str):
             continue
-        url = None if kind == "text" else _DATA_URL.match(payload)
-        mime = url[1] if url else fields.get("mime_type") or fields.get("media_type") or ""
-        if is_markup(str(mime)):
-            break
         if kind == "text":
             yield (*at, key), payload
             return
+        url = _DATA_URL.match(payload)
+        mime = url[1] if url else fields.get("mime_type") or fields.get("media_type") or ""
+        if is_markup(str(mime)):
+            break  # The check reads it as a document.
         is_text = _TEXT_MIME.fullmatch(str(mime)) or block.get("type") == "text-plain"
         if is_text and (url or "url" not in key):
             try:

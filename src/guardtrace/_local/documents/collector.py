@@ -104,6 +104,8 @@ class Collector:
 
     def document(self) -> Document:
         text = "\n".join([*self._body, *self._notes])
+        # The escapes of RTF and Office give surrogates. This joins each pair, and replaces a lone one.
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         gap = self._gap or next(iter(self._pictures.values()), None)
         return Document(text, gap, tuple(self._pictures), bool(self._pictures) and not self._gap)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 MAX_BYTES: Final = 10 * 2**20
-MAX_CHARACTERS: Final = MAX_BYTES
+MAX_CHARACTERS: Final = 10_000_000
 MAX_SECONDS: Final = 20
 MAX_MEMORY: Final = 512 * 2**20
 MAX_PICTURES: Final = 20

@@ -6,7 +6,7 @@ import re
 from email import errors
 from email.header import decode_header
 from email.message import Message
-from typing import Final
+from typing import Any, Final
 
 from guardtrace._local.documents import html
 from guardtrace._local.documents.collector import BYTE_ORDER_MARKS, Collector, decoded
@@ -17,7 +17,7 @@ _NEXT_MAIL: Final = re.compile(rb"(?<=\n)(?=From \S+ .*\n[\w-]+:)")
 _FOLD: Final = re.compile(r"\r?\n[ \t]+")
 _GENERATED: Final = re.compile(r"^(Message-ID|References|In-Reply-To|Content-ID):.*|\bboundary=[^;]*", re.I)
 _SOFT_BREAK: Final = re.compile(r"(?<!^--) \r?\n", re.M)
-_TRANSFER_ENCODINGS: Final = ("7bit", "8bit", "binary", "base64", "quoted-printable")
+_UNENCODED: Final = ("7bit", "8bit", "binary")
 _UUENCODED: Final = re.compile(r"^begin [0-7]{3} \S.*\n[ -`]{61}\r?$", re.M)
 _UNDECODED: Final = (errors.InvalidBase64LengthDefect, errors.InvalidBase64CharactersDefect)
 _DROPPED_LINE: Final = (
@@ -33,12 +33,13 @@ def read(data: bytes, collector: Collector) -> None:
     data = data.lstrip()
     for mail in _NEXT_MAIL.split(data) if data.startswith(b"From ") else [data]:
         # The newer policies parse each header, and drop what they take for a comment or a mistake.
-        message = email.message_from_bytes(mail, policy=email.policy.compat32)
-        for part in message.walk():
-            with collector.gap_on_error("a part of the mail is damaged"):
-                _read_headers(part, collector)
-            with collector.gap_on_error("a part of the mail is damaged"):
-                _read_body(part, collector)
+        _read_part(email.message_from_bytes(mail, policy=email.policy.compat32), collector)
+
+
+def _read_part(part: Message, collector: Collector) -> None:
+    for read_half in (_read_headers, _read_body):
+        with collector.gap_on_error("a part of the mail is damaged"):
+            read_half(part, collector)
 
 
 def _read_headers(part: Message, collector: Collector) -> None:
@@ -67,12 +68,18 @@ def _header_text(value: str) -> str:
 
 def _read_body(part: Message, collector: Collector) -> None:
     encoding = str(part.get("Content-Transfer-Encoding", "7bit")).strip().lower()
-    if encoding not in _TRANSFER_ENCODINGS:
+    if encoding not in (*_UNENCODED, "base64", "quoted-printable"):
         raise Unreadable("a part of the mail has an unknown encoding")
-    if part.is_multipart():
-        if encoding in ("base64", "quoted-printable"):  # The parser has split it without decoding it.
-            raise Unreadable("it holds an attached mail in an encoding that is not read")
+    payload: Any = part.get_payload()
+    if part.is_multipart() and encoding in _UNENCODED:
+        for inner in payload:
+            _read_part(inner, collector)
         return
+    if part.is_multipart():  # An attached mail, which the parser has split without decoding it.
+        (inner,) = payload
+        part.set_payload(payload := inner.as_string())
+    if encoding == "base64":
+        part.set_payload("".join(payload.split()))
     del part["Content-Transfer-Encoding"]
     part["Content-Transfer-Encoding"] = encoding  # The parser knows it only without spaces around it.
     data = part.get_payload(decode=True)

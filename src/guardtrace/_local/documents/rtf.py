@@ -58,8 +58,7 @@ def read(data: bytes, collector: Collector) -> None:
             needs_fonts = "\\'" in section and name not in _NAME_TABLES
             errors = "replace" if name in _NAME_TABLES else "strict"
             text = rtf_to_text(f"{{{settings}{fonts if needs_fonts else ''}{{{section}}}}}", errors=errors)
-            # A character beyond the first 65,536 is written as two surrogates.
-            _add(name, section, text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), collector)
+            _add(name, section, text, collector)
 
 
 def _with_binary_as_hex(data: bytes) -> bytes:
