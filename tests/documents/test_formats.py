@@ -311,4 +311,6 @@ async def test_rtf_is_read_in_any_script(text_of):
 async def test_a_missing_library_leaves_a_gap_that_names_the_extra(written, monkeypatch, library, name, make):
     path = written(name, make())
     monkeypatch.setitem(sys.modules, library, None)
-    assert f"needs {library}, from guardtrace's `documents`" in (await read_file(path, 30)).gap
+    document = await read_file(path, 30)
+    assert f"needs {library}, from guardtrace's `documents`" in document.gap
+    assert document.missing_extra == document.gap

@@ -87,6 +87,8 @@ class Files:
     answers: dict[str, FileStatus] = field(default_factory=dict)
     """What the check made of each file that it was given, by id or key."""
     reused: dict[str, FileStatus] = field(default_factory=dict)
+    missing_extras: dict[str, str] = field(default_factory=dict)
+    """For each local file that needs a library which is not installed, the gap that names its extra."""
     names_truncated: int = 0
     unsupported_type: int = 0
     _entries: list[tuple[str | None, str, FileStatus | None]] = field(default_factory=list)

@@ -36,8 +36,10 @@ async def read_files(evaluation: Evaluation) -> dict[str, Document]:
         async with slots:
             return await read_file(file, deadline - loop.time())
 
-    files = evaluation.files.local
-    return dict(zip(files, await asyncio.gather(*map(read, files.values())), strict=True))
+    files = evaluation.files
+    documents = dict(zip(files.local, await asyncio.gather(*map(read, files.local.values())), strict=True))
+    files.missing_extras = {key: each.missing_extra for key, each in documents.items() if each.missing_extra}
+    return documents
 
 
 async def read_file(file: Inline | Path, seconds: float) -> Document:

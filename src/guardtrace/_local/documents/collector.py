@@ -28,6 +28,10 @@ PARSED_FORMATS: Final[dict[Format, str]] = {
 """The formats that have a module in this package, each with what to say if that module fails."""
 LIBRARIES: Final[dict[Format, str]] = {"pdf": "pypdf", "rtf": "striprtf"}
 
+_MISSING_EXTRAS: Final = {
+    "pdf": "a PDF needs pypdf, from guardtrace's `documents` or `pdf` extra",
+    "rtf": "RTF needs striprtf, from guardtrace's `documents` extra",
+}
 BYTE_ORDER_MARKS: Final = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _VERSION: Final = re.compile(r"\d+(\.\d+)+")
 _SCHEMA: Final = re.compile(
@@ -48,6 +52,7 @@ class Collector:
         self._notes: dict[str, None] = {}
         self._pictures: dict[Media, str] = {}
         self._gap: str | None = None
+        self._missing_extra: str | None = None
         self._characters = 0
         self._depth = 0
 
@@ -107,16 +112,16 @@ class Collector:
         # The escapes of RTF and Office give surrogates. This joins each pair, and replaces a lone one.
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         gap = self._gap or next(iter(self._pictures.values()), None)
-        return Document(text, gap, tuple(self._pictures), bool(self._pictures) and not self._gap)
+        return Document(
+            text, gap, tuple(self._pictures), bool(self._pictures) and not self._gap, self._missing_extra
+        )
 
     def _parse(self, format: Format, data: bytes) -> None:
         if self._depth >= MAX_DEPTH:
             return self.add_gap(f"it holds files more than {MAX_DEPTH} deep")
         if LIBRARIES.get(format) in self._missing_libraries:
-            if format == "pdf":
-                gap = "a PDF needs pypdf, from guardtrace's `documents` or `pdf` extra"
-                return self.add_picture(Media(PDF, data), gap)
-            return self.add_gap("RTF needs striprtf, from guardtrace's `documents` extra")
+            self._missing_extra = gap = _MISSING_EXTRAS[format]
+            return self.add_picture(Media(PDF, data), gap) if format == "pdf" else self.add_gap(gap)
         self._depth += 1
         with self.gap_on_error(PARSED_FORMATS[format]):
             importlib.import_module(f"{__package__}.{format}").read(data, self)

@@ -33,3 +33,5 @@ class Document:
     pictures: tuple[Media, ...] = ()
     pictures_fill_gap: bool = False
     """Whether a model that is shown the text and the pictures has seen all of the file."""
+    missing_extra: str | None = None
+    """The gap that names an extra, if the file or one inside it needs a library which is not installed."""
