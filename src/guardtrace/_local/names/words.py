@@ -16,7 +16,10 @@ _WORD: Final = regex.compile(
     | (?P<email> [\w.+-]{1,64}+ @ [\w-]++ (?:\.[\w-]++)++ )
     | (?P<number> \d \w*+ (?:[-.,:/\ ] \d \w*+)*+ )
     | (?P<suffix> (?<=[\p{L}\]]) ['\u2019] (?i:s|t|m|d|ll|re|ve) \b )
-    | (?P<letters> \p{L} (?: (?<!\p{Ll}) \p{Lu} | [\p{Ll}\p{Lo}\p{Lm}\p{M}] )*+ )  # AnnLee is two words
+    | (?P<letters>
+          \p{Lo} [\p{Lo}\p{M}]*+                                       # a script without capitals
+        | \p{L} (?: (?<!\p{Ll}) \p{Lu} | [\p{Ll}\p{Lm}\p{M}] )*+       # AnnLee is two words
+      )
     | (?P<line_break> [\r\n\t]++ )
     | (?P<punctuation> [-.,:;!?'\u2019&()/|] )
     """,
@@ -29,6 +32,8 @@ _STAND_INS: Final = {
     "number": "10",
     "line_break": ",",
 }
+_SALUTATIONS: Final = frozenset({"dear", "dr", "hello", "hey", "hi", "miss", "mr", "mrs", "ms", "prof", "thanks"})
+"""The model often takes these for a part of the name that follows."""
 _MOST_LETTERS: Final = 30
 
 
@@ -47,5 +52,5 @@ def split(text: str) -> Iterator[Word]:
         is_punctuation = kind in ("punctuation", "line_break")
         if not (is_punctuation and after_punctuation):
             shown = _STAND_INS.get(kind) or match[0][:_MOST_LETTERS].replace("\u2019", "'")
-            yield Word(match.start(), match.end(), shown, kind == "letters")
+            yield Word(match.start(), match.end(), shown, kind == "letters" and shown.lower() not in _SALUTATIONS)
         after_punctuation = is_punctuation
