@@ -37,7 +37,12 @@ class NameFinder:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # The caller's own. A pool of threads would not survive a fork.
-        self._session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(
+            folder / MODEL_FILE,
+            options,
+            ["CPUExecutionProvider"],
+            disabled_optimizers=["SkipLayerNormFusion"],  # On a CPU, the fused operator is the slower.
+        )
 
     def __deepcopy__(self, memo: object) -> "NameFinder":
         return self

@@ -32,7 +32,9 @@ _STAND_INS: Final = {
     "number": "10",
     "line_break": ",",
 }
-_SALUTATIONS: Final = frozenset({"dear", "dr", "hello", "hey", "hi", "miss", "mr", "mrs", "ms", "prof", "thanks"})
+_SALUTATIONS: Final = frozenset(
+    {"dear", "dr", "hello", "hey", "hi", "miss", "mr", "mrs", "ms", "prof", "thanks"}
+)
 """The model often takes these for a part of the name that follows."""
 _MOST_LETTERS: Final = 30
 
@@ -52,5 +54,7 @@ def split(text: str) -> Iterator[Word]:
         is_punctuation = kind in ("punctuation", "line_break")
         if not (is_punctuation and after_punctuation):
             shown = _STAND_INS.get(kind) or match[0][:_MOST_LETTERS].replace("\u2019", "'")
-            yield Word(match.start(), match.end(), shown, kind == "letters" and shown.lower() not in _SALUTATIONS)
+            yield Word(
+                match.start(), match.end(), shown, kind == "letters" and shown.lower() not in _SALUTATIONS
+            )
         after_punctuation = is_punctuation
