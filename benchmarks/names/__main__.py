@@ -1,7 +1,7 @@
 """Prints the comparison as Markdown, and exits with 1 if a target is missed.
 
-Each `.jsonl` file in the folder is a data set: an object a line, with `text`, and `names` as pairs of offsets.
-Lines 1, 3, 5 and so on are for tuning, and the others for reporting.
+Each `.jsonl` file in the folder is a data set: an object a line, with `text`, and `names` as pairs of
+offsets. Lines 1, 3, 5 and so on are for tuning, and the others for reporting.
 """
 
 import argparse

@@ -52,6 +52,8 @@ def _fetch(source: str, name: str) -> Path:
 def _person_labels(config: dict[str, Any]) -> list[int]:
     if not can_convert(config):
         raise ConfigError("the model must be a standard BERT or DistilBERT for token classification")
+    if config.get("max_position_embeddings", 512) < 512:
+        raise ConfigError("the model must take 512 tokens at once")
     labels = [int(at) for at, label in config.get("id2label", {}).items() if _PERSON_LABEL.fullmatch(label)]
     if not labels:
         raise ConfigError("the model has no label for people, such as B-PER or I-PERSON")

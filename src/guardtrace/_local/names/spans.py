@@ -1,5 +1,6 @@
 """Joins the words that the model picked into whole names."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
@@ -51,10 +52,11 @@ def _compounds(text: str, scored: Iterable[tuple[Word, float]]) -> Iterator[_Com
 
 
 def _belong_together(text: str, first: _Compound, second: _Compound) -> bool:
-    """Not the parts of ex-Obama or Lee-approved."""
-    if text[first.start].islower() == text[second.start].islower():
+    """Not the parts of ex-Obama or Lee-approved, nor a name and the Chinese word that touches it."""
+    cases = {unicodedata.category(text[part.start]) for part in (first, second)}
+    if len(cases) == 1:
         return True
-    return min(first.probability, second.probability) >= _BESIDE_A_NAME
+    return "Lo" not in cases and min(first.probability, second.probability) >= _BESIDE_A_NAME
 
 
 def _is_likely(text: str, part: _Compound, if_capitalised: float) -> bool:
