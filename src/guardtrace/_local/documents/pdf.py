@@ -68,7 +68,7 @@ class _Reading(logging.Handler):
         reader = PdfReader(io.BytesIO(self._whole.data))
         has_text = False
         for page in reader.pages:
-            with self._collector.gap_on_error("a page of the PDF is damaged"):
+            with self._collector.gap_on_error("a page of the PDF is damaged or too complex"):
                 text = self._text_of(page)
                 self._collector.add_text(text.strip())
                 if len(_UNMAPPED.findall(text)) > len(text) / 4 or (self._has_drawing and not text.strip()):
