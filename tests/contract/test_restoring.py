@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 
 import pytest
 
@@ -164,3 +165,11 @@ def test_a_document_that_only_holds_a_value_from_before_is_masked_too(build):
         _, signed, other = prompt[2]["content"]
         assert "Signed, [Person_1]" in signed["text"]
         assert clean["file"]["file_data"].partition(",")[2] in repr(other)
+
+
+def test_the_note_for_a_withheld_document_names_the_missing_extra(build, monkeypatch):
+    monkeypatch.setitem(sys.modules, "striprtf", None)
+    url = "data:application/rtf;base64," + base64.b64encode(b"{\\rtf1 no library}").decode()
+    agent = build([emails()])
+    agent.ask(user([text("Read"), {"type": "file", "file": {"filename": "a.rtf", "file_data": url}}]))
+    assert "`documents` extra" in agent.prompts[0][0]["content"][1]["text"]

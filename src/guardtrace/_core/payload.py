@@ -56,7 +56,7 @@ def well_formed(text: str) -> str:
 
 def to_text(data: object) -> str:
     """Text as it is, a structure as JSON. Never cut: past a limit this raises `too_large`."""
-    if type(data) in (dict, list) and _is_modest_json(data):
+    if type(data) in (dict, list) and is_modest_json(data):
         with contextlib.suppress(orjson.JSONEncodeError):  # An odd key, a huge number or a lone surrogate.
             return _within_limit(orjson.dumps(data).decode())
     return _Walk(quick=False).run(data)
@@ -142,7 +142,7 @@ def _within_limit(text: str) -> str:
     return text
 
 
-def _is_modest_json(data: object) -> bool:
+def is_modest_json(data: object) -> bool:
     """Whether the data is of JSON's own types and safe to write out unwalked. A level at a time is faster."""
     level, size = [data], 0
     for _ in range(MAX_DEPTH):

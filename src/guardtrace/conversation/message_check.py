@@ -76,7 +76,7 @@ class MessageCheck(GuardSequence):
                 await self.context.remove_from_thread(self.given)
             raise
         if self.has_passed:
-            self.issue_receipts()
+            await self._off_the_loop_if_long(self.issue_receipts)
         else:
             self._remember_removal()
         messages: list[Message] = self.value

@@ -1,7 +1,8 @@
 """Applies guards to some data in the order listed, whatever their scopes."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from guardtrace._core.attachments import attachments_in
@@ -10,6 +11,7 @@ from guardtrace._core.files import id_of
 from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.messages import ReplacedFiles
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.masker import QUICK_CHARACTERS
 from guardtrace.guards.placeholders import Source
 from guardtrace.guards.request import Request, ReviewedData
 from guardtrace.guards.runner import GuardGroup, GuardResult, in_groups
@@ -58,6 +60,7 @@ class GuardSequence:
         self.part = part
         self._with_run_files = with_run_files and part == "turn"
         self._started: GuardGroup | None = None
+        self._length = 0
 
     async def start(self) -> None:
         """Ask the first guards in the background."""
@@ -112,11 +115,15 @@ class GuardSequence:
             if not self.has_passed:
                 return
             if (files := group.replaced_files) or value is not group.request.value:
-                self._write(value, files)
+                self._length = group.masked_length
+                await self._off_the_loop_if_long(functools.partial(self._write, value, files))
             acted += [each.guard for each in group.results if each.guard.rewrites and not each.verdict]
             if batch.guards[0].action.kind == "escalate" and value is not group.request.value:
                 # A reviewer's edit must pass the guards that came before the review.
                 await self._apply(_without(batches[:at], batch.guards[0]))
+
+    async def _off_the_loop_if_long(self, work: Callable[[], None]) -> None:
+        return work() if self._length <= QUICK_CHARACTERS else await self.context.io.offload(work)
 
     async def _group_for(self, batch: Batch) -> GuardGroup:
         context = self.context

@@ -50,6 +50,8 @@ class Firing:
     """Filled by a mask: what it replaced in each piece."""
     masked_files: dict[str, MaskedFile]
     """Filled by a mask, by each file's key."""
+    length: int
+    """For a mask, the characters of the data as text."""
 
     @property
     def data(self) -> Any:

@@ -65,9 +65,11 @@ class Search(Generic[T]):
 
 
 def _spellings(value: str) -> set[str]:
-    escaped = (json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True))
     encoded = quote(value, safe="")
-    return {_in_lower_case(each) for each in (value, *escaped, encoded, encoded.replace("%20", "+"))}
+    spellings = {value, encoded, encoded.replace("%20", "+"), json.dumps(value)[1:-1]}
+    if not value.isascii():
+        spellings.add(json.dumps(value, ensure_ascii=False)[1:-1])
+    return set(map(_in_lower_case, spellings))
 
 
 def _in_lower_case(text: str) -> str:

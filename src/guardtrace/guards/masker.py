@@ -17,7 +17,7 @@ from guardtrace.guards.replacing import replaced
 from guardtrace.verdict import Finding
 
 T = TypeVar("T")
-_QUICK_CHARACTERS: Final = 20_000
+QUICK_CHARACTERS: Final = 20_000
 _QUICK_VALUES: Final = 500
 _READING_SECONDS: Final = 15.0
 
@@ -72,7 +72,7 @@ class Masker:
 
     async def run(self, characters: int, work: Callable[[], T]) -> T:
         """Do some masking, in a thread if so much text would hold up an event loop."""
-        is_quick = characters <= _QUICK_CHARACTERS and len(self.placeholders.known) <= _QUICK_VALUES
+        is_quick = characters <= QUICK_CHARACTERS and len(self.placeholders.known) <= _QUICK_VALUES
         return work() if is_quick else await self._io.offload(work)
 
     async def read(self, file: Inline) -> Document:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final, Literal, get_args
 
-from guardtrace._core.data import Data
 from guardtrace._core.files import Inline, entries_of
 from guardtrace._core.payload import Parts, to_text
 from guardtrace._core.words import one_of
@@ -118,7 +117,7 @@ async def _mask_pieces(firing: Firing, masker: Masker, findings: Sequence[Findin
             pieces.append(piece)
         return with_pieces(firing.data, pieces)
 
-    return await masker.run(await _length(firing, firing.data), work)
+    return await masker.run(firing.length, work)
 
 
 async def _mask_known_values(firing: Firing, masker: Masker, data: Any) -> Any:
@@ -135,7 +134,7 @@ async def _mask_known_values(firing: Firing, masker: Masker, data: Any) -> Any:
         pieces = enumerate(pieces_of(data))
         return with_pieces(data, [masker.mask(piece, (), request.source_of(at)) for at, piece in pieces])
 
-    return data if firing.check.applies_to == "files" else await masker.run(await _length(firing, data), work)
+    return data if firing.check.applies_to == "files" else await masker.run(firing.length, work)
 
 
 async def _mask_file(firing: Firing, masker: Masker, file: Inline, findings: Sequence[Finding]) -> None:
@@ -143,10 +142,6 @@ async def _mask_file(firing: Firing, masker: Masker, file: Inline, findings: Seq
     text = await masker.mask_document(document, merged(findings), firing.request.file_sources[file.key])
     if text is not None:
         firing.masked_files[file.key] = MaskedFile(text, merged(findings), len(document.text))
-
-
-async def _length(firing: Firing, data: Any) -> int:
-    return await Data(data, None, "pre").length(firing.host.io)
 
 
 def _findings_by_piece(

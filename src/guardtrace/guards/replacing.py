@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final
 
-from guardtrace._core.payload import fields_of, from_json, parsed, to_text, with_fields
+from guardtrace._core.payload import fields_of, from_json, is_modest_json, parsed, to_text, with_fields
 from guardtrace.verdict import Finding
 
 PlaceholderFor = Callable[[str, str], str]
@@ -16,7 +16,7 @@ _JSON_ESCAPE: Final = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
 
 def replaced(piece: Any, text: str, findings: Sequence[Finding], placeholder_for: PlaceholderFor) -> Any:
     """The piece with these parts of its text replaced; None if one of them holds nothing to replace."""
-    is_json = parsed(text) is not text
+    is_json = (structure := parsed(text)) is not text
     edits = list((_json_edits if is_json else _text_edits)(text, findings, placeholder_for))
     if not edits or None in edits:
         return None
@@ -27,7 +27,9 @@ def replaced(piece: Any, text: str, findings: Sequence[Finding], placeholder_for
     masked = "".join([*written, text[done:]])
     if isinstance(piece, str) or not is_json:
         return masked
-    return _typed_like(piece, json.loads(masked))  # Unlike orjson, this keeps a very long number whole.
+    new = json.loads(masked)  # Unlike orjson, this keeps a very long number whole.
+    has_only_json_types = is_modest_json(piece) and piece == structure
+    return new if has_only_json_types else _typed_like(piece, new)
 
 
 def _typed_like(old: Any, new: Any) -> Any:

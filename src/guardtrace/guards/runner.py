@@ -91,11 +91,21 @@ class GuardGroup:
             self.abandon()
 
     @property
+    def masked_length(self) -> int:
+        """The characters of the data that a mask has gone through."""
+        return max((call.length for call in self._calls), default=0)
+
+    @property
     def replaced_files(self) -> dict[str, str | None]:
         """By key, the text for each embedded file that must not go on. None if the file is withheld."""
         withholding = [each for each in self.results if each.guard.on_degraded == "withhold"]
+        notes = {
+            key: f"[A file was withheld, because a guardrail could not read it: {cause}.]"
+            for call in self._calls
+            for key, cause in call.missing_extras.items()
+        }
         masked = {key: file.text for call in self._calls for key, file in call.masked_files.items()}
-        return {**{key: None for result in withholding for key in result.unread}, **masked}
+        return {**{key: notes.get(key) for result in withholding for key in result.unread}, **masked}
 
     def abandon(self) -> None:
         for call in self._calls:
@@ -117,6 +127,8 @@ class _GuardCall:
     def __init__(self, guard: Guard, data: Data, request: Request, host: Host) -> None:
         self.guard = guard
         self.pending: Pending[None] | None = None
+        self.length = 0
+        """For a mask, the characters of the data as text."""
         self._data = data
         self._request = request
         self._host = host
@@ -125,6 +137,8 @@ class _GuardCall:
         self._question: Question | None = None
         self._recalled: Verdict | None = None
         self.masked_files: dict[str, MaskedFile] = {}
+        self.missing_extras: dict[str, str] = {}
+        """By key, why a file could not be read, where an extra would have read it."""
 
     async def begin(self, in_background: bool) -> None:
         guard, request, io = self.guard, self._request, self._host.io
@@ -159,6 +173,9 @@ class _GuardCall:
             self._question = None
             verdict, error = self._record(question)
         value = request.value
+        if guard.mask and error is None and (verdict is not None or question is not None):
+            with contextlib.suppress(GuardrailError):
+                self.length = await self._data.length(self._host.io)
         if verdict is not None:
             unread = unread_embedded(self._attachments, verdict)
             results.append(
@@ -238,7 +255,15 @@ class _GuardCall:
     def _firing(self, verdict: Verdict, located: dict[int, tuple[Finding, ...]]) -> Firing:
         check, recalled = self.guard.check, self._recalled is not None
         return Firing(
-            check, verdict, self._request, self._host, self._judge, recalled, located, self.masked_files
+            check,
+            verdict,
+            self._request,
+            self._host,
+            self._judge,
+            recalled,
+            located,
+            self.masked_files,
+            self.length,
         )
 
     def _if_it_may_change(self, value: Any) -> Any:
@@ -277,11 +302,12 @@ class _GuardCall:
             allowed = guard.fails_open_on(result)
             evaluation.finish(allowed=allowed)
             return None, None if allowed else result
+        self.missing_extras = evaluation.files.missing_extras
         stops_anyway = not result and (guard.action.kind in ("block", "refuse") or not self._request.act)
         if result.degraded and guard.on_degraded == "raise" and not stops_anyway:
-            evaluation.fail(
-                GuardrailError("degraded", "a file in scope went unjudged, and on_degraded is 'raise'")
-            )
+            problem = "a file in scope went unjudged, and on_degraded is 'raise'"
+            causes = dict.fromkeys(self.missing_extras.values())
+            evaluation.fail(GuardrailError("degraded", "; ".join([problem, *causes])))
         error = evaluation.result if isinstance(evaluation.result, GuardrailError) else None
         withholds = result.degraded and guard.on_degraded == "withhold" and not stops_anyway
         evaluation.finish(
