@@ -22,7 +22,6 @@ from guardtrace import (
     GuardrailError,
     GuardrailViolation,
     LogAction,
-    MaskAction,
     RefuseAction,
     custom_check,
     llm_judge,
@@ -469,6 +468,8 @@ def released(chunks, secret, holdback, **fields):
 
 
 class TestASecret:
+    """In a script without spaces, where a window may end after any character."""
+
     @pytest.fixture(autouse=True)
     def _unpaced(self, monkeypatch):
         monkeypatch.setattr("guardtrace.conversation.schedule._SLOWEST", 1e12)
@@ -483,36 +484,35 @@ class TestASecret:
         st.sampled_from([None, "v1"]),
     )
     def test_within_the_holdback_never_shows(self, start, length, spare, sizes, shape, version):
-        text, chunks = "·" * start + "§" * length + "·" * 30, []
+        text, chunks = "的" * start + "密" * length + "的" * 30, []
         while text:
             size = sizes[len(chunks) % len(sizes)]
             chunks.append(SHAPES[shape](text[:size]))
             text = text[size:]
-        out = released(chunks, "§" * length, length + spare, output_version=version)
-        assert "§" not in out
+        out = released(chunks, "密" * length, length + spare, output_version=version)
+        assert "密" not in out
         if max(sizes) < 10 and start > 2 * (length + spare + 30):
-            assert "·" in out
+            assert "的" in out
 
     def test_beyond_the_holdback_may_show_its_beginning(self):
-        assert "§" in released([AIMessageChunk("§")] * 40, "§" * 40, 10)
+        assert "密" in released([AIMessageChunk("密")] * 40, "密" * 40, 10)
 
     def test_cannot_be_pushed_out_by_reasoning(self):
-        halves = AIMessageChunk("·" * 20 + "§§"), AIMessageChunk("§§")
-        out = released([halves[0], *[SHAPES["field"]("hmm ")] * 40, halves[1]], "§§§§", 10)
-        assert "·" in out
-        assert "§" not in out
+        halves = AIMessageChunk("的" * 20 + "密密"), AIMessageChunk("密密")
+        out = released([halves[0], *[SHAPES["field"]("hmm ")] * 40, halves[1]], "密密密密", 10)
+        assert "的" in out
+        assert "密" not in out
 
     def test_is_found_though_langchain_reshapes_what_was_released(self):
-        chunks = [SHAPES["thinking"](each) for each in "§" + "·" * 60 + "¶"]
-        assert "¶" not in released(chunks, "§" + "·" * 60 + "¶", 5, output_version="v1")
+        chunks = [SHAPES["thinking"](each) for each in "密" + "的" * 60 + "完"]
+        assert "完" not in released(chunks, "密" + "的" * 60 + "完", 5, output_version="v1")
 
 
 class TestClearErrors:
     @pytest.mark.parametrize(
         ("options", "cause"),
         [
-            ({"action": MaskAction()}, "cannot rewrite"),
-            ({"action": Censor()}, "cannot rewrite"),
+            ({"action": Censor()}, "rewrite"),
             ({"action": EscalateAction()}, "escalate"),
             ({"action": RefuseAction("No.", retries=1)}, "retry"),
             ({"stage": "pre"}, "no post stage"),

@@ -19,7 +19,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from guardtrace import ConfigError, EscalateAction, Guard, GuardrailViolation
+from guardtrace import ConfigError, EscalateAction, Guard, GuardrailViolation, MaskAction, pii
 from guardtrace.sandbox import Sandbox
 from tests.support import BAD, judge
 
@@ -134,8 +134,17 @@ def trials(service):
             )
         )
 
+    def restoring(_):
+        yield (out := [])
+        guard = Guard(pii(["Email"], local=True), MaskAction(restore_in_answer="user"))
+        agent = langchain.agents.create_agent(
+            Scripted(replies=["[Email_1]"]), middleware=[GuardrailMiddleware(guard)]
+        )
+        answer = agent.invoke({"messages": ["a@example.com"]})["messages"][-1].text
+        out.append("" if answer == "a@example.com" else BAD)
+
     yield from ((trial, form) for trial in (prompt, stream, tokens, files, review) for form in FORMS)
-    yield from ((trial, "") for trial in (windows, summary, subagent, graph))
+    yield from ((trial, "") for trial in (windows, summary, subagent, graph, restoring))
 
 
 def outcomes(change):

@@ -78,6 +78,10 @@ class ThreadMemory:
         self._unstored_placeholders: Placeholders | None = None
         self._lock = threading.Lock()  # Parallel tool calls run in threads.
 
+    @property
+    def has_unsaved_values(self) -> bool:
+        return self._masks.has_unsaved_values
+
     async def load(self, io: Awaiting) -> None:
         if self.is_loaded or not self.is_stored:
             return

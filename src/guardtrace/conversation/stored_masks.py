@@ -27,6 +27,10 @@ class StoredMasks:
         self._is_readable = True
         self._lock = threading.Lock()
 
+    @property
+    def has_unsaved_values(self) -> bool:
+        return bool(self._placeholders.unsaved)
+
     async def placeholders(self, io: Awaiting, sections: Sections, will_restore: bool) -> Placeholders:
         if will_restore:
             require_key()
