@@ -17,6 +17,8 @@ LINKS = [
     ("[a]({} 'Title') now", "/orders/(1)/[Email_1]"),
     ("[a](<{}>) now", "my files/[Person_1]"),
     ("[a]: {}\nnow", "orders/[Email_1]"),
+    ("See {} now", "https://x.test/\xa0[Email_1]"),
+    ("Broken ]({} now", "https://x.test/?q=)[Email_1]"),
     ("<{}> now", "mailto:[Email_1]?subject=a"),
     ('<img alt=">" src="{}"> now', "a b/[Email_1]"),
     ("<a href={}>now</a>", "&#47;&#47;x.test/[Email_1]"),

@@ -7,9 +7,9 @@ import pytest
 from stdnum import luhn
 
 from guardtrace import Guard, MaskAction, pii
-from guardtrace.checks.local_pii import known_entities
+from guardtrace._local.pii import DETECTORS
 
-PATTERNS = pii([entity for entity in known_entities() if entity != "Person"], local=True)
+PATTERNS = pii(DETECTORS, local=True)
 VALUES = [
     "ann.lee+hr@example.com",
     "zoë@bücher.de",

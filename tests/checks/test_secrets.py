@@ -40,6 +40,12 @@ def test_a_key_is_found_in_any_punctuation_and_spelling():
     assert found(split) == [split]
 
 
+def test_an_unknown_issuers_key_is_found_if_its_prefix_says_what_it_is():
+    key = "acme_pat_" + DRAW.base62(40)
+    assert found(f"Use {key}.") == [key]
+    assert found("acme_job_" + DRAW.base62(40)) == found("cache_key_" + DRAW.hex(40)) == []
+
+
 def test_the_secret_that_follows_an_aws_key_is_found_too():
     key, secret = "AKIA" + DRAW.of(BASE32, 16), DRAW.base64(30)
     assert found(f"ann,{key},{secret},x") == [key, secret]
@@ -80,6 +86,9 @@ def test_a_private_key_is_one_finding(key):
         ("host=db password={} dbname=shop", "tiger"),
         ("DB_PASSWORD={}\nPORT=1", "tiger"),
         ("password: {}\nport: 1", "hunter2"),
+        ("password: >-\n  {}\nport: 1", "hunter2"),
+        ("- name: DB_PASSWORD\n  value: {}", "hunter2"),
+        ('{{"name": "password", "value": "{}"}}', "tiger"),
         ("connect(password='{}')", 'a "b" c'),
         ('{{"dbPassword": "{}"}}', "it's mine"),
         ("<password>{}</password>", "tiger"),

@@ -29,8 +29,8 @@ _AFTER_HOST: Final = rf"(?::\d++)?(?:[/?#\\]{_PATH})?"
 _USER: Final = r"[\w.~%!$&+=:\[\]-]{0,256}+@"
 
 _SCHEME: Final = re.compile(
-    r"(?i)(?:https?|ftp|wss?):[/\\]*+(?![/\\])|(?<![a-z])[a-z][a-z0-9+]{1,31}+://"
-    r"|(?<![a-z0-9])(?P<hostless>(?:mailto|xmpp|javascript|vbscript):|(?:tel|sms):(?=[+\d\[])"
+    r"(?i)(?:https?|(?<![a-z])(?:ftp|wss?)):[/\\]*+|(?<![a-z])[a-z][a-z0-9+]{1,31}+://"
+    r"|(?<![\w:/])//(?=[^\s/@]{1,256}+@)|(?<![a-z0-9])(?P<hostless>(?:mailto|xmpp|javascript|vbscript):|(?:tel|sms):(?=[+\d\[])"
     r"|data:(?=[a-z]++/[\w.+-]++[;,]))"
 )
 _AFTER_SCHEME: Final = re.compile(rf"(?:{_USER})?{_HOST}{_AFTER_HOST}|/{_PATH}")
@@ -42,7 +42,7 @@ _CLOSING_PUNCTUATION: Final = ".,;:!?'*_~\\"
 _LETTER: Final = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
 _ENDING: Final = re.compile(
     rf"\.(?:(?P<ending>xn--[a-z0-9-]{{2,59}}+|(?:(?!\d){_LETTER}){{2,24}}+|[{UNSPACED}]{{2,8}}+)"
-    rf"(?!_*+{_LETTER}|[(@]|\.(?:{_LETTER}|\[\w))|\d{{1,3}}\.\d{{1,3}}\.\d{{1,3}}(?=(?::\d{{1,5}})?/[A-Za-z?\[]))"
+    rf"(?!_*+{_LETTER}|@[\w-]{{1,63}}+\.\w|\.{_LETTER})|\d{{1,3}}\.\d{{1,3}}\.\d{{1,3}}(?=(?::\d{{1,5}})?/[A-Za-z?\[]))"
 )
 _PLACEHOLDER_BACKWARDS: Final = r"\]\d{1,9}_\w{1,64}\["
 _NAME_BACKWARDS: Final = re.compile(
@@ -54,8 +54,9 @@ _DIRECTORY_END: Final = re.compile(r"[\w.]/")
 _MAILBOX_END: Final = re.compile(r"[\w\]]@")
 
 _RESERVED_ENDINGS: Final = ("test", "example", "invalid", "internal", "local", "localhost", "onion")
+_CERTAIN_ENDINGS: Final = re.compile(r"(?i:com|org|edu|gov)|net|NET")
 _COMMON_ENDINGS: Final = re.compile(
-    r"(?i:com|org|edu|gov)|net|NET|mil|biz|info|xyz|dev|top|site|online|shop|club|tech|cloud|xxx|icu|vip"
+    r"mil|biz|info|xyz|dev|top|site|online|shop|club|tech|cloud|xxx|icu|vip"
     r"|[a-z]{2}|xn--.+|[^\x00-\x7f]+"
 )
 _FILE_OR_WORD_ENDINGS: Final = re.compile(
@@ -123,4 +124,7 @@ def _is_linked(text: str, start: int, name: str, ending: re.Match[str]) -> bool:
         return False
     if name.lower().startswith("www.") or "[" in name or text.endswith("//", 0, start):
         return True
-    return bool(_COMMON_ENDINGS.fullmatch(word)) and not is_file_or_word
+    if _CERTAIN_ENDINGS.fullmatch(word):
+        return True
+    is_code = name in ("self", "this") or text.startswith("(", ending.end())
+    return bool(_COMMON_ENDINGS.fullmatch(word)) and not is_file_or_word and not is_code

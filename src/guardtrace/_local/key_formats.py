@@ -34,6 +34,9 @@ API_KEYS: Final = {
     "Linear": rf"lin_api_{_BASE62}{{40,}}+",
     "Postman": rf"PMAK-{_HEX}{{24}}-{_HEX}{{34}}",
     "New Relic": r"NRAK-[A-Z0-9]{27}",
+    "Heroku": rf"HRKU-{_URL_SAFE}{{36,}}+",
+    "NuGet": rf"oy2[a-z0-9]{{43}}(?!{_BASE62})",
+    "PlanetScale": rf"pscale_(?:pw|tkn|oauth)_{_URL_SAFE}{{32,}}+(?:\.{_URL_SAFE}++)?",
     "Supabase": rf"sb_secret_{_URL_SAFE}{{30,}}+|sbp_{_HEX}{{40}}",
 }
 
@@ -67,7 +70,15 @@ TOKENS: Final = {
     "Grafana": rf"glsa_{_BASE62}{{32}}_{_HEX}{{8}}|glc_{_BASE64}{{32,}}+={{0,2}}",
     "Sentry": rf"sntryu_{_HEX}{{64}}|sntrys_eyJ[A-Za-z0-9+/=]{{40,400}}+_{_BASE64}{{43}}",
     "Doppler": rf"dp\.(?:pt|st|sa|ct)\.(?:[a-z0-9_-]{{2,35}}\.)?{_BASE62}{{40,}}+",
+    "1Password": r"ops_eyJ[A-Za-z0-9+/_-]{100,}+={0,2}",
+    "Bitbucket": rf"BBDC-{_BASE64}{{40,}}+|ATBB{_URL_SAFE}{{28,}}+",
+    "Dropbox": rf"sl\.(?:u\.)?{_URL_SAFE}{{130,}}+",
+    "Dynatrace": r"dt0[a-z]\d\d\.[A-Z0-9]{24}\.[A-Z0-9]{64}",
+    "Figma": rf"figd_{_URL_SAFE}{{40,}}+",
     "UiPath": r"rt_[0-9A-F]{64}(?:-\d\b)?",
+    # The value must have a capital and a digit, unlike a hash or an identifier.
+    "Any issuer whose prefix says what it is": r"(?:[a-z]{1,12}_)?(?:sk|key|api|pat|tkn|token|secret)_"
+    rf"(?:[a-z]{{3,4}}_)?(?=[a-z0-9]{{0,40}}+[A-Z])(?=[A-Za-z]{{0,40}}+\d){_BASE62}{{32,}}+",
 }
 
 PRIVATE_KEYS: Final = {

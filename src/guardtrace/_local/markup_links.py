@@ -25,9 +25,9 @@ _INLINE: Final = re.compile(rf"\]\({_GAP}")
 _DEFINITION: Final = re.compile(rf"(?<![^\r\n])[ \t>*+\d.)-]*+\[((?:[^][\\]|\\[\s\S])++)\]:{_GAP}")
 _AFTER_DEFINITION: Final = re.compile(r">?[ \t]*+(?:[\r\n\"'(]|\Z)")
 _IN_ANGLE_BRACKETS: Final = re.compile(r"<((?:[^<>\\\r\n]|\\.?)*+)")
-_DELIMITER: Final = re.compile(r"\\[()\\]|[()\x00-\x20]")
+_DELIMITER: Final = re.compile(r"\\[()\\\t\n]|[()\x00-\x20]")
 _MARKDOWN_ESCAPE: Final = re.compile(r"\\([!-/:-@\[-`{-~])|&#?\w{1,32};")
-_AUTOLINK: Final = re.compile(r"<([A-Za-z][A-Za-z0-9+.-]{1,31}:[\w:-]*+[/?=@%][^\s<>|]*+)(?=[>|]|\Z)")
+_AUTOLINK: Final = re.compile(r"<([A-Za-z][A-Za-z0-9+.-]{1,31}:[\w:-]*+[/?=@%][^\x00-\x20<>|]*+)(?=[>|]|\Z)")
 
 _TAG: Final = re.compile(r"<[A-Za-z]")
 _ATTRIBUTE: Final = re.compile(

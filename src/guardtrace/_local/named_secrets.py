@@ -34,10 +34,14 @@ _HARMLESS_NAME: Final = re.compile(
 _NAME_REACH: Final = 24
 
 _QUOTE: Final = rf"(?:\\?[\"']|[`\u201c\u201d\u2018\u2019{JSON_QUOTE}])"
+_VALUE_FIELD: Final = rf"{_QUOTE}?(?:,|\r?\n)\s{{0,40}}+{_QUOTE}?[vV]alue"
+"""As in `name: DB_PASSWORD`, followed by `value: ...`."""
+_YAML_BLOCK: Final = r"[>|]-?\r?\n[ \t]{1,40}+"
 _SEPARATOR: Final = re.compile(
-    rf"(?:{_QUOTE}|\*\*)?\]?[ \t]{{0,40}}+"
+    rf"(?:{_VALUE_FIELD})?(?:{_QUOTE}|\*\*)?\]?[ \t]{{0,40}}+"
     rf"(?P<sign>:=|=>|=(?!=)|:(?!:)|>(?=[^<>\n]{{1,256}}+</))(?:\*\*(?= ))?"
-    r"[ \t]{0,40}+|(?P<words>(?: (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?(?: is now| is| was|:):? )| "
+    rf"[ \t]{{0,40}}+(?:{_YAML_BLOCK})?"
+    r"|(?:(?: (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?(?: is now| is| was|:):? )| "
 )
 _QUOTED: Final = re.compile(
     rf"{JSON_QUOTE}([^{JSON_QUOTE}]{{1,4096}}+){JSON_QUOTE}|b?\"([^\"\n{JSON_QUOTE}]{{1,256}}+)\""

@@ -49,6 +49,8 @@ def digits_of(number: str) -> str:
 
 def touching(text: str, start: int, end: int) -> list[str]:
     """The ASCII letters and digits that touch these characters, on each side that has any."""
+    if not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()):
+        return []
     sides = _TOUCHING.match(text[max(0, start - 32) : start][::-1]), _TOUCHING.match(text, end)
     return [side[0] for side in sides if side and side[0]]
 

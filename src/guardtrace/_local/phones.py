@@ -67,9 +67,11 @@ def _phone_number(text: str, match: re.Match[str], cues: Cues) -> tuple[int, int
             end = extension.end()
         elif _RUNS_ON.match(text, end):
             return False
+        if not touching(text, start, end):
+            return True
         # Digits that touch a word are an id or a quantity, unless their form or that word says otherwise.
         is_clear = cue == "phone" or "+" in number or _stands_out(number)
-        return not is_in_code(text, start, end) if is_clear else not touching(text, start, end)
+        return is_clear and not is_in_code(text, start, end)
 
     def is_valid(number: str) -> bool:
         return ends_here(number) and _is_valid(number, cue, whole=number == match[0])

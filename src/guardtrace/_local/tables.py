@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Final
 
+_PARAGRAPH: Final = re.compile(r"(?:[^\n]++|\n(?![ \t\r]*+\n))++")
+_DIGITS: Final = re.compile(r"\d(?:[ ()./-]{0,3}+\d){6}")
 _ROW_BREAK: Final = re.compile(r"\n|[\])], ?[\[(]")
 _BEFORE_HEADER: Final = re.compile(r"(?s).*(?:[\"']: ?[\"']|\[[\[(]|\[\"(?=[^\"]*+\Z))")
 """What precedes a table that is a value in JSON or in a `repr`."""
@@ -17,16 +19,24 @@ _NUMBER: Final = re.compile(r"[\s\\\"'\[]*+([+(\d][\d ()+./-]{6})")
 
 def labelled_numbers(text: str, label_of: Callable[[str], str | None]) -> Iterator[tuple[int, str]]:
     """Where each cell that opens with a number starts, and the label that its column's name has."""
+    for paragraph in _PARAGRAPH.finditer(text):
+        if _DIGITS.search(paragraph[0]):
+            yield from (
+                (paragraph.start() + at, label) for at, label in _in_paragraph(paragraph[0], label_of)
+            )
+
+
+def _in_paragraph(text: str, label_of: Callable[[str], str | None]) -> Iterator[tuple[int, str]]:
     delimiter, labels = ",", list[str | None]()
     for start, row in _rows(text):
         cells = _cells(row, delimiter) if labels else []
-        if row.strip() and labels and len(cells) >= len(labels) and not _ends_column(labels, row):
+        if labels and len(cells) >= len(labels) and not _ends_column(labels, row):
             for (offset, cell), label in zip(cells, labels, strict=False):
                 if label and (number := _NUMBER.match(cell)):
                     yield start + offset + number.start(1), label
         elif header := _header(row, label_of):
             delimiter, labels = header
-        elif not row.strip() or len(labels) == 1:
+        elif len(labels) == 1:
             labels = []
 
 
