@@ -1,5 +1,6 @@
 """Masked values in a store: the key, several workers, and streams cut anywhere."""
 
+import hashlib
 import json
 
 import pytest
@@ -191,3 +192,18 @@ def test_a_stream_is_restored_as_the_whole_answer_is(text, size):
     masked(conversation := Conversation(RESTORING), f"{ANN} https://y.example/b")
     pieces = [text[at : at + size] for at in range(0, len(text), size)]
     assert "".join(conversation.check_stream_sync(pieces)) == answer(conversation, text)
+
+
+def test_an_argument_may_be_a_placeholder_without_its_brackets():
+    masked(conversation := Conversation(RESTORING), ANN)
+    assert [sent(conversation, each) for each in ("Email_1", "Email_2")] == [ANN, "Email_2"]
+
+
+def test_with_a_key_the_store_confirms_no_guess_at_a_message(monkeypatch):
+    guards = [Guard(pii(["IPAddress"], local=True), MaskAction()), RESTORING]
+    masked(worker(store := MemoryStore(), guard=guards), ANN)
+    guess = hashlib.sha256(b"u" + ANN.encode()).hexdigest()[:32]
+    assert guess not in json.dumps(store.load("t"))
+    monkeypatch.delenv("GUARDTRACE_MASK_KEY")
+    masked(worker(store, "unkeyed", guard=guards[0]), ANN)
+    assert guess in json.dumps(store.load("unkeyed"))

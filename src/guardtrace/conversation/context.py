@@ -57,6 +57,7 @@ class GuardContext:
         progress: AgentProgress | None = None,
     ) -> None:
         self.guards = [guard.now(run) for guard in guards]
+        self.restores = any(guard.restores for guard in self.guards)
         self.io = io
         self.environment = environment
         self.format = format
@@ -108,10 +109,6 @@ class GuardContext:
         calls = {call.id for reply in replies for call in self.format.tool_calls(reply)}
         return calls | {key for reply in replies for key in self.format.keys(reply)}
 
-    @property
-    def restores(self) -> bool:
-        return any(guard.restores for guard in self.guards)
-
     async def placeholders(self) -> Placeholders:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""
         return (await self.thread_memory.placeholders(self.io, self.restores)).view(self._shown_texts)
@@ -121,6 +118,8 @@ class GuardContext:
 
     async def answer_restorer(self) -> Restorer | None:
         """None if the caller gets no values back."""
+        if not self.restores:
+            return None
         sources = [(each.check, SOURCES[each.mask.restore_in_answer]) for each in self.guards if each.mask]
         if not any(given_back for _, given_back in sources) or not self.talks_to_user:
             return None

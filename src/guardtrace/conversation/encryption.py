@@ -1,6 +1,7 @@
 """Encrypts a thread's masked values under `GUARDTRACE_MASK_KEY`."""
 
 import base64
+import hmac
 import json
 import os
 from collections.abc import Iterable
@@ -27,6 +28,12 @@ def require_key() -> None:
         raise ConfigError(
             f"to restore masked values from a checkpointer or a store, set {KEY_VARIABLE}; {_HOW_TO_MAKE}"
         )
+
+
+def keyed_digests(keys: Iterable[str], thread: bytes, digest: bytes) -> list[bytes]:
+    """The digest under each key, and last as it is. Without its key, it confirms no guess at a text."""
+    keyed = (hmac.digest(os.fsencode(key), thread + digest, "sha256")[: len(digest)] for key in keys)
+    return [*keyed, digest]
 
 
 class Cipher:

@@ -108,12 +108,14 @@ class Receipts:
         is_reviewers = private and self._guard.action.kind == "escalate"
         if isinstance(receipt, Rewritten) and isinstance(receipt.value, str | dict):
             self._memory.put("rewrites", self._decisions_name + key.hex(), receipt.value)
-        elif receipt is UNANSWERED or (receipt is REMOVE and is_reviewers):
+        elif receipt is UNANSWERED:
+            self._memory.put("stopped", self._decisions_name + self._memory.keyed(key)[0].hex(), receipt.name)
+        elif receipt is REMOVE and is_reviewers:
             self._memory.put("stopped", self._decisions_name + key.hex(), receipt.name)
         elif receipt is CLEARED and is_reviewers:
             self._memory.add_cleared(self._decisions_name, key)
         elif receipt is CLEARED and self._passes_name:
-            self._memory.add_cleared(self._passes_name, key)
+            self._memory.add_cleared(self._passes_name, self._memory.keyed(key)[0])
 
     def _of_thread(self, key: bytes, message_id: str | None) -> Receipt | None:
         memory = self._memory
@@ -124,13 +126,17 @@ class Receipts:
                 return found
             if not memory.is_loaded:
                 continue
-            if memory.has_cleared(self._passes_name, own) or memory.has_cleared(self._decisions_name, own):
+            # What a person decided is stored without the key, so that it outlasts a change of keys.
+            forms = memory.keyed(own)
+            has_passed = any(memory.has_cleared(self._passes_name, form) for form in forms)
+            if has_passed or memory.has_cleared(self._decisions_name, own):
                 self._cache.put(self._in_thread + own, CLEARED)
                 return CLEARED
             if (value := memory.get("rewrites", self._decisions_name + own.hex())) is not None:
                 return Rewritten(value)
-            if status := memory.get("stopped", self._decisions_name + own.hex()):
-                return Status[status]
+            for form in forms:
+                if status := memory.get("stopped", self._decisions_name + form.hex()):
+                    return Status[status]
         return None
 
     @functools.cached_property

@@ -131,7 +131,8 @@ class GuardSequence:
         request.tool = self._tool if batch.scope == "tool" else None
         request.is_search = self.is_search
         request.shown_to_reviewer = self.shown_to_reviewer
-        request.source = self._source(batch)
+        if any(guard.mask for guard in batch.guards):
+            request.source = self._source(batch)
         request.referenced_files = context.referenced_files
         guards = await self._read(batch, request)
         if guards and self._with_run_files:

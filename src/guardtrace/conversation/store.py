@@ -14,6 +14,7 @@ A store is a log of records for each thread. A record is `{"format": 3, section:
 An adapter may add sections of its own. `cleared` accumulates; in any other section the latest value holds.
 """
 
+import functools
 import os
 import threading
 from collections import defaultdict
@@ -21,6 +22,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, Final, Protocol
 
 from guardtrace._core.driver import Awaiting
+from guardtrace.conversation.encryption import configured_keys, keyed_digests
 from guardtrace.conversation.messages import KEY_BYTES
 from guardtrace.conversation.stored_masks import StoredMasks
 from guardtrace.errors import ConfigError
@@ -125,6 +127,10 @@ class ThreadMemory:
         with self._lock:
             self._sections[section][key] = self._unsaved[section][key] = value
 
+    def keyed(self, key: bytes) -> list[bytes]:
+        """The forms in which the key of a text that may hold values is stored. The first is for writing."""
+        return keyed_digests(self._mask_keys, self.identity, key)
+
     def has_cleared(self, guard: str, key: bytes) -> bool:
         return key.hex() in self._cleared.get(guard, ())
 
@@ -133,6 +139,10 @@ class ThreadMemory:
             if key.hex() not in self._cleared[guard]:
                 self._cleared[guard].add(key.hex())
                 self._unsaved["cleared"][guard] = self._unsaved["cleared"].get(guard, "") + key.hex()
+
+    @functools.cached_property
+    def _mask_keys(self) -> list[str]:
+        return configured_keys()
 
     def _placeholders_in_memory(self) -> Placeholders:
         with self._lock:

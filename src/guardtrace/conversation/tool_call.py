@@ -183,6 +183,8 @@ class ToolCall:
 
     def _guards(self) -> list[Guard]:
         """A mask that gives a tool values also masks that tool's result, whatever its scopes and stage."""
+        if not self.context.restores:
+            return self.context.guards
 
         def is_left_out(guard: Guard) -> bool:
             return guard.restores_in(self.name) and not any(

@@ -33,12 +33,18 @@ class ToolValues:
 
     def restored(self, data: Any) -> Any:
         """The arguments with their values. It raises a refusal if a placeholder has no one value."""
+        if isinstance(data, dict) and any(map(self._lacks_brackets, data.values())):
+            data = {name: f"[{each}]" if self._lacks_brackets(each) else each for name, each in data.items()}
         return map_strings(data, self._restored_text)
 
     def masked(self, edit: Any) -> Any:
         for check in self._checks:
             edit = Masker(check, self._placeholders, self._io).mask(edit, (), "model")
         return edit
+
+    def _lacks_brackets(self, argument: Any) -> bool:
+        """A model may write a whole argument as `Email_1`."""
+        return isinstance(argument, str) and self._restorer.value_for(f"[{argument}]") is not None
 
     def _restored_text(self, text: str) -> str:
         is_json = parsed(text) is not text

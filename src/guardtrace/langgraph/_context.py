@@ -1,6 +1,7 @@
 """The core's context for one guarded call in LangGraph. All checks run inside `async with` one."""
 
 import asyncio
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Final, Self, cast
@@ -92,7 +93,7 @@ class GraphContext(GuardContext):
     def is_resuming(self) -> bool:
         return bool(self.tasks) and (self.tasks[-1].input is None or self._command is not None)
 
-    @property
+    @functools.cached_property
     def talks_to_user(self) -> bool:
         """Not inside a tool, whose result a model reads, nor inside an agent or a graph that masks."""
         enclosing = self.graph_run.guards_in_force

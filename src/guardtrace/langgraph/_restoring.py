@@ -42,6 +42,8 @@ class OutputRestorer:
 
 async def restore_run_output(context: GraphContext) -> bool:
     """Have the rest of this run's output restored for the context's masks. False if it already is."""
+    if not context.restores:
+        return False
     guards = [guard for guard in context.guards if guard.restores_answers]
     masks = {(guard.check.identity, guard.action) for guard in guards}
     if masks <= context.graph_run.restored_masks or context.task.loop is None:
