@@ -132,3 +132,7 @@ def test_a_missing_or_damaged_model_is_an_error_at_construction(tmp_path):
     (tmp_path / "moved" / "model.onnx").write_bytes(b"cut short")
     with pytest.raises(ConfigError, match=r"damaged.*guardtrace names-model"):
         pii("Person", local=True, model=tmp_path / "moved")
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_name_on_the_hub(tmp_path):
+    assert "no such folder" in prepare(tmp_path / "missing", tmp_path / "ready").output

@@ -41,11 +41,11 @@ def prepare(source: str, folder: Path) -> None:
 
 
 def _fetch(source: str, name: str) -> Path:
-    if not Path(source).is_dir():
+    if not (Path(source).is_dir() or Path(source).is_absolute() or source.startswith(".")):
         revision = _DEFAULT_REVISION if source == DEFAULT_SOURCE else None
         return Path(hf_hub_download(source, name, revision=revision))
     if not (path := Path(source, name)).is_file():
-        raise ConfigError(f"the model's folder has no {name}")
+        raise ConfigError(f"there is no {name} in the model's folder, or no such folder")
     return path
 
 
