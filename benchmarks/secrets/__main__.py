@@ -65,7 +65,7 @@ def score(find, keys, ids):
 
 def compare(half, count, finders):
     keys, ids = list(samples(KEYS, half, count)), list(samples(HARMLESS, half, count))
-    ours, as_string, _ = scores = [score(find, keys, ids) for find in finders.values()]
+    ours, _, theirs = scores = [score(find, keys, ids) for find in finders.values()]
     rows = {
         f"Sentences with a secret that are flagged, of {len(keys)}": "noticed",
         "The secret is covered whole": "whole",
@@ -81,7 +81,7 @@ def compare(half, count, finders):
     return {
         f"{half}: 98% of keys": ours["whole"] >= 0.98 * len(keys),
         f"{half}: under 1% of ids": ours["false alarms"] < 0.01 * len(ids),
-        f"{half}: ten times the speed": 10 * ours["micros"] <= as_string["micros"],
+        f"{half}: ten times the speed": 10 * ours["micros"] <= theirs["micros"],
     }
 
 
@@ -98,7 +98,7 @@ def compare_on_real_text(texts, ours, theirs):
     """Whatever is found in published packages counts as a false alarm, examples and test keys included."""
     (found, seconds), (their_found, their_seconds) = timed(ours, texts), timed(theirs, texts)
     lines = sum(text.count("\n") for text in texts)
-    print(f"\n| {len(texts)} files, {lines} lines | guardtrace | detect-secrets, as a file |\n|---|---|---|")
+    print(f"\n| {len(texts)} files, {lines} lines | guardtrace | detect-secrets |\n|---|---|---|")
     print(f"| Files flagged | {sum(map(bool, found))} | {sum(map(bool, their_found))} |")
     print(f"| Findings | {sum(map(len, found))} | {sum(map(len, their_found))} |")
     print(f"| CPU (s) | {seconds:.2f} | {their_seconds:.2f} |")
@@ -118,12 +118,13 @@ def main():
     quick = arguments.quick
     isolate()
     print("detect-secrets", version("detect-secrets"))
-    ours, targets = contenders.guardtrace(), {}
+    ours, targets = contenders.evaluation(), {}
     with contenders.detect_secrets() as theirs:
+        finders = {"Search": contenders.search(), "Whole evaluation": ours, "detect-secrets": theirs}
         for half in HALVES:
-            targets |= compare(half, 2 if quick else 100, {"guardtrace": ours, **theirs})
+            targets |= compare(half, 2 if quick else 100, finders)
         texts = real_texts(arguments.text, HALVES[1], 10 if quick else 1_000)
-        targets |= compare_on_real_text(texts, ours, theirs["detect-secrets, as a file"])
+        targets |= compare_on_real_text(texts, ours, theirs)
     sentences = " ".join(each.text for each in samples(KEYS | HARMLESS, HALVES[0], 1))
     targets["linear time"] = is_linear(ours, sentences, HARD_TEXTS, 2_000 if quick else 100_000)
     missed = [target for target, met in targets.items() if not met and not quick]

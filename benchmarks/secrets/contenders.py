@@ -8,30 +8,32 @@ from detect_secrets.settings import default_settings
 from guardtrace import GuardrailClient, secrets
 
 
-def guardtrace():
-    """The whole evaluation, as a user calls it."""
+def search():
+    """The same job as detect-secrets' scan."""
+    check = secrets()
+    return lambda text: [(each.start, each.end) for each in check.find(text)]
+
+
+def evaluation():
+    """The search as a user calls it, with its verdict and its accounting."""
     check, client = secrets(), GuardrailClient()
     return lambda text: [(each.start, each.end) for each in client.evaluate_sync(check, text).findings]
 
 
 @contextmanager
 def detect_secrets():
-    """Its default plugins and filters, set up once, and its two ways to scan."""
+    """Its default plugins and filters, set up once.
 
-    def as_string(text):
-        return _spans(text, [found for line in text.splitlines() for found in scan.scan_line(line)])
+    This is what its `scan_file` does once it has read the lines. Its `scan_line` is slower, and applies no
+    entropy limit, so it flags nearly every sentence.
+    """
 
-    def as_file(text):
-        """What `scan_file` does once it has read the lines."""
-        return _spans(text, scan._process_line_based_plugins(list(enumerate(text.splitlines(), 1)), "a.txt"))
+    def find(text):
+        found = scan._process_line_based_plugins(list(enumerate(text.splitlines(), 1)), "message.txt")
+        starts = {each.secret_value: text.find(each.secret_value) for each in found}  # It gives no offsets.
+        return [(start, start + len(value)) for value, start in starts.items()]
 
     with default_settings() as settings:
         # With this filter, it would send each key to its issuer.
         settings.disable_filters("detect_secrets.filters.common.is_ignored_due_to_verification_policies")
-        yield {"detect-secrets, as a string": as_string, "detect-secrets, as a file": as_file}
-
-
-def _spans(text, found):
-    """It gives a value, but no offsets."""
-    starts = {each.secret_value: text.find(each.secret_value) for each in found}
-    return [(start, start + len(value)) for value, start in starts.items()]
+        yield find

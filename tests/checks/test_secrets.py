@@ -85,6 +85,9 @@ def test_a_private_key_is_one_finding(key):
         ("Driver=x;PWD={{{}}};Server=db", "a;b c"),
         ("host=db password={} dbname=shop", "tiger"),
         ("DB_PASSWORD={}\nPORT=1", "tiger"),
+        ("spring.datasource.password={}", "tiger"),
+        ("postgres://app:{}@db", "12345#ab"),
+        ("{{'password': '{}', 'a': 1}}", "it\\'s mine"),
         ("password: {}\nport: 1", "hunter2"),
         ("password: >-\n  {}\nport: 1", "hunter2"),
         ("- name: DB_PASSWORD\n  value: {}", "hunter2"),
@@ -92,7 +95,7 @@ def test_a_private_key_is_one_finding(key):
         ("connect(password='{}')", 'a "b" c'),
         ('{{"dbPassword": "{}"}}', "it's mine"),
         ("<password>{}</password>", "tiger"),
-        ("My password is {}.", "Hunter2!"),
+        ("\u0130\u0130: my password is {}.", "Hunter2!"),
         ("**Password:** {}", "hunter2"),
         ("mysql --password {} shop", "tiger"),
         ("curl -u ann:{} example.com", "tiger"),
@@ -122,7 +125,12 @@ def test_a_random_value_is_found_by_its_name(frame):
     "text",
     [
         *["postgres://app:${DB_PASSWORD}@db", "postgres://app:<password>@db", "postgres://user:password@db"],
-        *["postgres://app:****@db", "https://example.com:8080/@ann", "http://example.com:80?to=a@b.com"],
+        *[
+            "postgres://app:****@db",
+            "postgres://app:%5BPassword_1%5D@db",
+            "https://example.com:8080/@ann",
+            "http://example.com:80?to=a@b.com",
+        ],
         *[
             "password: str",
             "password = get_password()",

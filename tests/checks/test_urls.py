@@ -28,7 +28,16 @@ UNLISTED_URLS = [
     ],
 ]
 UNLISTED_DOMAINS = [
-    *["evil.com", "Evil.Com", "www.evil.py", "a.evil.co.uk/b?c=d", "evil.io", "evil.xyz", "evil.sh/run"],
+    *[
+        "evil.com",
+        "Evil.Com",
+        "EVIL.IO",
+        "www.evil.py",
+        "a.evil.co.uk/b?c=d",
+        "evil.io",
+        "evil.xyz",
+        "evil.sh/run",
+    ],
     *["evil.zip/a", "evil.click?a=b", "пример.рф", "xn--e1afmkfd.xn--p1ai", "192.0.2.2/a", "evil.com:81/a"],
 ]
 LISTED_URLS = [

@@ -19,7 +19,7 @@ _PARSED_HOST: Final = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[.+\]")
 _ADDRESS: Final = re.compile(r"[\d.]+|\[.+\]")
 _MAIL_DOMAIN: Final = re.compile(r"@([^,;&?>\s]*)")
 _OWN_PAGE: Final = "own-page.invalid"
-"""Stands for the host of the page that shows the text, which is where a relative link leads."""
+"""Stands for the host of the page that shows the text, where a relative link leads. It never resolves."""
 
 
 def normalised_entry(entry: str) -> str | None:
@@ -55,7 +55,7 @@ class AllowList:
         if url is None:
             return False
         if url.protocol in _WEB_SCHEMES:
-            return (url.hostname == _OWN_PAGE and _OWN_PAGE not in written) or self._has_host(url.hostname)
+            return url.hostname == _OWN_PAGE or self._has_host(url.hostname)
         if url.protocol == "mailto:" and (domains := _MAIL_DOMAIN.findall(unquote(url.href))):
             return "mailto:" in self.entries or all(self._allows(f"https://{each}") for each in domains)
         return url.protocol in self.entries

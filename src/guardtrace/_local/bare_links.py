@@ -115,6 +115,7 @@ def _is_top_level_domain(ending: str) -> bool:
 def _is_linked(text: str, start: int, name: str, ending: re.Match[str]) -> bool:
     """Whether this is a domain, and not a file's name, an attribute or part of an email address."""
     word = ending["ending"] or ""
+    word = word.lower() if (name + word).isupper() else word
     is_file_or_word = bool(_FILE_OR_WORD_ENDINGS.fullmatch(word))
     if is_file_or_word and _DIRECTORY_END.fullmatch(text, max(0, start - 2), start):
         return False

@@ -10,7 +10,7 @@ JSON_QUOTE: Final = "\x1f"
 """Stands for the quotes around a JSON string, whose value may hold quotes of its own."""
 
 _IN_CONNECTION_STRING: Final = re.compile(
-    r"(?:://[^\s/:\"<>]{0,128}+:(?!\d{1,5}(?:[/?#,;]|\\n))|:oracle:(?:thin|oci):\w{1,128}/)"
+    r"(?:://[^\s/:\"<>]{0,128}+:(?!\d{1,5}(?:[/?,;]|\\n))|:oracle:(?:thin|oci):\w{1,128}/)"
     r"((?:(?!://)[^\s\"]){1,256}?)@(?=[\w\[/(${<%])"
     # A password may hold an unescaped @, so this must be the last one before the host.
     r"(?![^\s/@,;'\"<>?)|\\]{0,256}+@|\w{1,32}+/[^\s@,;'\"<>?]{0,64}+@)"
@@ -21,7 +21,6 @@ _IN_CURL: Final = re.compile(r" (?:-u|--user)[ =]?['\"]?[^\s:'\"]{1,128}+:([^\s'
 _NAME: Final = re.compile(
     r"(?:passw(?:or[dt]|d)|passphrase|pwd|pass|secret|token|key|credentials?|bearer|basic|sig|auth)(?![a-z])"
 )
-_ASCII_LOWER: Final = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 _PASSWORD_NAME: Final = re.compile(r"(?:passw(?:or[dt]|d)|passphrase|pwd|[_.]pass)\Z")
 _SECRET_KEY_NAME: Final = re.compile(
     r"(?:api|access|secret|private|account|auth|app|application|master|signing|encryption|subscription"
@@ -44,20 +43,22 @@ _SEPARATOR: Final = re.compile(
     r"|(?:(?: (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?(?: is now| is| was|:):? )| "
 )
 _QUOTED: Final = re.compile(
-    rf"{JSON_QUOTE}([^{JSON_QUOTE}]{{1,4096}}+){JSON_QUOTE}|b?\"([^\"\n{JSON_QUOTE}]{{1,256}}+)\""
-    rf"|b?'([^'\n{JSON_QUOTE}]{{1,256}}+)'|`([^`\n]{{1,256}}+)`|\u201c([^\u201d\n]{{1,256}}+)\u201d"
+    rf"{JSON_QUOTE}([^{JSON_QUOTE}]{{1,4096}}+){JSON_QUOTE}|b?\"((?:\\\"|[^\"\n{JSON_QUOTE}]){{1,256}})\""
+    rf"|b?'((?:\\'|[^'\n{JSON_QUOTE}]){{1,256}})'|`([^`\n]{{1,256}}+)`|\u201c([^\u201d\n]{{1,256}}+)\u201d"
     r"|\{([^}\n]{0,256};[^}\n]{0,256}+)\}"
 )
 _UNQUOTED: Final = re.compile(r"(?:(?!\\[nr]|</|&\w+=|[,;]\w+=|['`](?!\w))[^\s\"\u3001\u3002\uff0c]){1,256}+")
 _UP_TO_SEMICOLON: Final = re.compile(rf"[^;\n\"{JSON_QUOTE}]{{1,128}}+(?=;(?:[\w ]{{1,40}}=|\s|['\"]|\Z))")
 _OTHER_SETTING: Final = re.compile(r"(?:server|host|source|user|uid|user id|username|database|dbname)=")
-_ENVIRONMENT_NAME: Final = re.compile(r"[A-Z_]{4}=")
+_VARIABLE_NAME: Final = re.compile(rf"(?:[A-Z_]{{4}}|(?<![^\n{JSON_QUOTE}])[\w.-]++)=\Z")
+"""An environment variable, or a line of a properties file. Unlike code, these have no quotes."""
 _KEY_VALUE: Final = re.compile(
     rf"(?:b?{_QUOTE}|[(<*]{{1,2}})?((?:[A-Za-z0-9_+/~-]|%[0-9A-Fa-f]{{2}}|[.|](?=[A-Za-z0-9_-])){{16,}}+={{0,2}})"
 )
 
 _REFERENCE: Final = re.compile(
     r"\$\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\{.*\}|\{\{.*|<.*>|%\w+%|%(?:\(\w+\))?s|[*.#x\u2022\u2026]+"
+    r"|%5[Bb]\w+_\d+%5[Dd]"  # A placeholder, percent-encoded.
     r"|(?i:\W*(?:(?:your|my|the|db|new|some)[ _-]?)*(?:pass(?:w(?:or)?d)?|pwd)(?:[ _-]?here)?\W*"
     r"|\W*(?:none|null|true|false|string|redacted|hidden|required|optional)\W*)"
 )
@@ -80,7 +81,10 @@ def named_secrets(text: str) -> Iterator[Finding]:
             for match in pattern.finditer(text):
                 if not _REFERENCE.fullmatch(match[1]):
                     yield Finding("Password", *match.span(1))
-    lower, done = text.translate(_ASCII_LOWER), 0  # Unlike `lower`, this keeps every offset.
+    lower, done = (
+        text.replace("\u0130", "I").lower(),
+        0,
+    )  # That letter alone grows, which would shift offsets.
     for name in _NAME.finditer(lower):
         if name.start() < done or not (separator := _SEPARATOR.match(text, name.end())):
             continue
@@ -129,7 +133,7 @@ def _password(separator: re.Match[str], lower: str) -> tuple[int, int] | None:
         return None
     if is_setting or separator["sign"] == ">":
         return start, start + len(value)
-    is_variable = bool(_ENVIRONMENT_NAME.fullmatch(text, max(0, start - 5), start))
+    is_variable = bool(_VARIABLE_NAME.search(text, max(0, start - 64), start))
     if _CODE.fullmatch(value) or not (is_variable or is_option or _NOT_A_WORD.search(value)):
         return None
     return start, start + len(value)
