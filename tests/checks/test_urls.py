@@ -93,6 +93,7 @@ def test_a_link_in_json_can_be_cut_out_whatever_the_escapes(url):
         ("[https://good.com]({})", "https://evil.com"),
         ("[a](https://good.com/a){}", "https://evil.com"),
         ("https://good.com/a,{}", "https://evil.com"),
+        ("See {}:// now", "evil.com"),
         ("See {}(1)", "evil.com"),
         ("See {}@ now", "evil.com"),
         ("See {} now", "//ann@evil.com"),

@@ -70,11 +70,13 @@ def bare_links(text: str, markup_ends: Mapping[int, int]) -> Iterator[Link]:
     """`markup_ends` has the end of each destination that was read as markup, by its start."""
     done = 0
     while scheme := _SCHEME.search(text, done):
-        yield from _domains(text, done, scheme.start())
         if scheme.start() in markup_ends:
+            yield from _domains(text, done, scheme.start())
             done = max(scheme.end(), markup_ends[scheme.start()])
             continue
         links = _after_scheme(scheme)
+        is_url = any(link.urls for link in links)  # Otherwise, as in "example.com://", it may end a domain.
+        yield from _domains(text, done, scheme.start() if is_url else scheme.end())
         yield from links
         done = max([scheme.end(), *(link.end for link in links)])
     yield from _domains(text, done, len(text))
