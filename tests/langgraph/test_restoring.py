@@ -366,3 +366,32 @@ def test_a_document_that_the_service_flags_gives_way_to_its_masked_text():
     assert model.seen[0][0].text.startswith(
         "From [Email_1][The text of an attached file.]\nWrite to [Email_2]"
     )
+
+
+@both
+async def test_the_stored_reply_is_whole_when_langchain_converts_the_chunks(route, heard):
+    text = "Hello [Email_1], your order is on its way."
+    model = Speaker(scripts=[tokens(text, 3)], streaming=True, output_version="v1")
+    await route(agent := agent_of("llm", [emails(stage="pre")], model), heard, HELLO)
+    assert heard.text == text.replace("[Email_1]", ANN)
+    assert last_message(agent).text == text
+
+
+@both
+async def test_masked_windows_keep_the_id_that_the_provider_gave_first(route, heard):
+    script = [AIMessageChunk("", id="provider"), *tokens(OPENING), lambda: heard.text, "Bye"]
+    await route(agent_of("llm", [emails(stream="windows")], Speaker(scripts=[script], streaming=True)), heard)
+    assert heard.chunks[0].id == "provider"
+
+
+def test_a_refused_call_stays_refused_when_a_parallel_call_pauses_the_step():
+    review = Guard(
+        rules(lambda given: given["text"] == "risky"), EscalateAction(), tools=["echo"], stage="pre"
+    )
+    model = Scripted(replies=[call({"text": "[Email_9]"}, {"text": "risky"})])
+    guards = [emails(["echo"], scopes=["llm", "tool"]), review]
+    agent = build("decorator", guards, model, [echo_tool(ran := [])])
+    agent.invoke(HELLO, thread() | {"max_concurrency": 1})
+    agent.invoke(Command(resume="approve"), thread())
+    assert ran == [{"text": "risky"}]
+    assert model.seen[-1][2].text.startswith("The tool was not run")

@@ -33,19 +33,22 @@ def restore_message(
 
 
 async def restored_stream(format: ChunkFormat, chunks: Chunks, restorer: Restorer) -> Chunks:
-    """Each chunk goes out as it comes, less the end of its text where that may be part of a placeholder."""
+    """Each chunk goes out as it comes, less the end of its text where that may be part of a placeholder.
+
+    The reader gets copies, since the masked reply is put together from the chunks themselves.
+    """
     stream, last_with_text = AnswerStream(restorer), None
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
             if text := format.text(chunk):
                 last_with_text = chunk
                 restored = stream.feed(text, is_last=format.ends_text(chunk))
-                if edited := chunk if restored == text else format.with_text(chunk, restored):
+                if edited := format.with_text(chunk, restored):
                     yield edited
                 continue
             if format.ends_text(chunk) and (rest := stream.feed("", is_last=True)):
                 yield format.text_chunk(last_with_text, rest)
-            yield format.with_repeated_text(chunk, restorer.in_texts)
+            yield format.with_repeated_text(format.copy(chunk), restorer.in_texts)
     if rest := stream.feed("", is_last=True):
         yield format.text_chunk(last_with_text, rest)
 

@@ -88,6 +88,10 @@ class LangChainChunks(ChunkFormat):
     def ends_text(self, chunk: ChatGenerationChunk) -> bool:
         return getattr(chunk.message, "chunk_position", None) == "last" or self.waits_for_last_check(chunk)
 
+    def opening(self, chunks: Sequence[ChatGenerationChunk]) -> list[ChatGenerationChunk]:
+        """A provider may give the message's id in its first chunk alone."""
+        return [_bare_chunk(each.message, each.message.content[:0]) for each in chunks if each.message.id][:1]
+
     def remainder(
         self,
         chunks: Sequence[ChatGenerationChunk],

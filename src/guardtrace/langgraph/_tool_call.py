@@ -15,6 +15,7 @@ from langgraph.types import Command, Send
 
 from guardtrace._core.driver import BLOCKING
 from guardtrace._core.payload import fields_of, with_fields
+from guardtrace.conversation.journal import MISSING
 from guardtrace.conversation.messages import REMOVED
 from guardtrace.conversation.model_call import ModelCall
 from guardtrace.conversation.sequence import GuardSequence
@@ -67,7 +68,8 @@ class GraphToolCall(ToolCall):
             with journal.running_call() if journal else contextlib.nullcontext():
                 self.context.block_again(journal, key, self.name)
                 try:
-                    result = await self.run(call, *identity)
+                    refused = journal.get("result", f"refused {self.call_id}") if journal else MISSING
+                    result = await self.run(call, *identity) if refused is MISSING else refused
                 except GuardrailViolation as violation:
                     if self.call_id is None or not self.refusal_for(violation):
                         raise
@@ -172,6 +174,9 @@ class GraphToolCall(ToolCall):
             await self.keep(refusal)
         elif violation.tool == self.name or violation.scope == "llm":
             context.graph_run.refused_calls.add(self.call_id)
+            if journal := await context.journal():  # A second attempt must not run the emptied call.
+                journal.put("result", f"refused {self.call_id}", refusal)
+                await context.thread_memory.save(context.io)
             # Parallel calls change the same message. Async ones cannot be interrupted while they do.
             with _editing_caller if context.io is BLOCKING else contextlib.nullcontext():
                 if caller := self._caller():

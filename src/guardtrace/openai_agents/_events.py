@@ -77,7 +77,7 @@ class ResponseEvents(ChunkFormat):
         return like.model_copy(update={"delta": text, "logprobs": []})
 
     def with_text(self, chunk: Any, text: str) -> Any:
-        return self.text_chunk(chunk, text)
+        return chunk if text == chunk.delta else self.text_chunk(chunk, text)
 
     def ends_text(self, chunk: Any) -> bool:
         return chunk.type in LAST or chunk.type.endswith(".done")
