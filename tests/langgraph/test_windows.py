@@ -251,7 +251,7 @@ class TestSeveralGuards:
         asked = []
         local = windows(check=custom_check(lambda text: bool(asked.append(text))), holdback=0)
         hold(service, lambda: asked)
-        model = Speaker(scripts=[itertools.chain([OPENING + BAD], endless())])
+        model = Speaker(scripts=[itertools.chain([f"{OPENING}{BAD} "], endless())])
         with pytest.raises(GuardrailViolation):
             await route(agent_of(form, [local, windows()], model), heard)
         assert asked
