@@ -58,6 +58,7 @@ class GuardContext:
     ) -> None:
         self.guards = [guard.now(run) for guard in guards]
         self.restores = any(guard.restores for guard in self.guards)
+        self.notes_own_messages = self.restores and memory.thread is not None and not memory.is_stored
         self.io = io
         self.environment = environment
         self.format = format
@@ -95,19 +96,24 @@ class GuardContext:
         """Give messages a receipt from every guard without asking, as for the model's own replies."""
         stage = "pre" if kind == "prompt" else "post"
         guards = [guard for guard in self.guards if guard.enforces and stage in guard.stages]
-        if kind == "prompt" and self.restores:
-            self.thread_memory.note_own_replies(self.reply_keys(messages))
+        self.note_own(messages)
         for message in messages if guards else ():
             resent = [self.format.new("assistant", text) for text in self.format.resent_texts(message)]
             for key in {key for each in (message, *resent) for key in self.format.keys(each)}:
                 for guard in guards:
                     self.receipts(guard, kind).put(key, None, CLEARED, private=private)
 
-    def reply_keys(self, messages: Iterable[Message]) -> set[object]:
-        """What tells these replies from any others: the keys of their pieces, and their calls' ids."""
-        replies = [message for message in messages if self.format.role(message) == "assistant"]
-        calls = {call.id for reply in replies for call in self.format.tool_calls(reply)}
-        return calls | {key for reply in replies for key in self.format.keys(reply)}
+    def note_own(self, messages: Iterable[Message]) -> None:
+        """These go by this process's placeholders. See `unstored_threads.py`."""
+        if self.notes_own_messages:
+            self.thread_memory.note_own_messages(self.marks_of(messages))
+
+    def marks_of(self, messages: Iterable[Message]) -> set[object]:
+        """What tells these messages from any others: the keys of their pieces, and their calls' ids."""
+        marks: set[object] = set()
+        for message in messages:
+            marks.update(self.format.keys(message), (call.id for call in self.format.tool_calls(message)))
+        return marks
 
     async def placeholders(self) -> Placeholders:
         """The conversation's placeholders. Those that it already shows are never given to a new value."""

@@ -46,7 +46,7 @@ class History:
     async def read(self) -> None:
         context = self._context
         if self._guards and context.restores:
-            await mask_restored_replies(context, self._messages, self._end, self._is_new_turn)
+            await mask_restored_replies(context, self._messages, self._end)
         self._keys = self._keys_outside_cleared_batches() if self._guards else {}
         if not self._keys:
             return

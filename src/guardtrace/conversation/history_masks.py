@@ -25,63 +25,61 @@ async def mask_history(
 ) -> dict[int, Message]:
     """By position, those of the first `end` messages that this guard's mask changes."""
     masks = [each for at in sorted(receipts) for each in receipts[at] if isinstance(each, Masked)]
-    masker = known = await context.masker(guard)
+    masker = await context.masker(guard)
     # Taken in the conversation's order, a value that is sent again gets the same placeholder. But if the
     # history was trimmed, a later message may show that placeholder for another value. Nothing may be
     # restored by such a guess.
     if is_in_order := bool(masks and masks[0].was_first and not context.restores):
-        masker = Masker(guard.check, known.placeholders.view(), context.io)
+        masker = Masker(guard.check, masker.placeholders.view(), context.io)
     changed: dict[int, Message] = {}
     for at in range(end) if is_in_order else sorted(receipts):
         if any(isinstance(each, Masked) or each is UNREAD for each in receipts.get(at, ())):
             changed[at] = await _masked(context, masker, messages[at], receipts[at])
         for text in context.texts_of([changed.get(at, messages[at])]) if is_in_order else ():
             masker.placeholders.reserve(text)
-    if known.placeholders.known and guard.check.applies_to != "files":
-        known.refresh()
+    if masker.placeholders.known and guard.check.applies_to != "files":
         current = {at: changed.get(at, messages[at]) for at in range(end)}
-        changed |= await _with_known_values_masked(context, known, current)
+        changed |= await _with_known_values_masked(context, guard, await context.masker(guard), current)
     return changed
 
 
-async def mask_restored_replies(
-    context: GuardContext, messages: list[Message], end: int, is_new_turn: bool
-) -> None:
-    """Make the replies that a client sends back what they were when guards judged them, in place."""
+async def as_before_restoring(
+    context: GuardContext, messages: Sequence[Message], end: int
+) -> dict[int, Message]:
+    """By position, the replies among the first `end` messages, as they were when guards judged them."""
     replies = {at: messages[at] for at in range(end) if context.format.role(messages[at]) == "assistant"}
-    masked = await _as_before_restoring(context, replies)
-    if is_new_turn and not context.thread_memory.is_stored and context.talks_to_user:
-        placeholders, keys = await context.placeholders(), context.reply_keys(masked.values())
-        if context.thread_memory.thread is not None and not keys <= placeholders.own_replies:
-            # Another process has had a turn, and without a store it gave out placeholders of its own.
-            placeholders.make_all_ambiguous()
-            masked = await _as_before_restoring(context, replies)
-            placeholders.own_replies.update(context.reply_keys(masked.values()))
-    for at, message in masked.items():
-        messages[at] = message
-
-
-async def _as_before_restoring(context: GuardContext, replies: dict[int, Message]) -> dict[int, Message]:
     for guard in (each for each in context.guards if each.restores):
         if (masker := await context.masker(guard)).placeholders.known:
-            replies = replies | await _with_known_values_masked(context, masker, replies)
+            replies |= await _with_known_values_masked(context, guard, masker, replies)
     return replies
 
 
+async def mask_restored_replies(context: GuardContext, messages: list[Message], end: int) -> None:
+    for at, reply in (await as_before_restoring(context, messages, end)).items():
+        messages[at] = reply
+
+
 async def _with_known_values_masked(
-    context: GuardContext, masker: Masker, messages: Mapping[int, Message]
+    context: GuardContext, guard: Guard, masker: Masker, messages: Mapping[int, Message]
 ) -> dict[int, Message]:
-    """Those that change."""
+    """Those that change. In one run, a message is searched again only when more values are known."""
+    known = masker.placeholders.known
+    clean = context.run_memory.without_known_values.setdefault((guard.check.identity, known, len(known)), {})
+    messages = {at: message for at, message in messages.items() if id(message) not in clean}
     texts = {at: "\0".join(context.texts_of([message])) for at, message in messages.items()}
     found = await masker.run(
         sum(map(len, texts.values())), lambda: {at for at in texts if masker.known_in(texts[at])}
     )
     changed = {}
     for at, message in messages.items():
-        may_have_files = context.format.plain_text(message) is None and masker.reads_files
-        if at in found or may_have_files:
-            changed[at] = await _masked(context, masker, message, (), has_values=at in found)
-    return {at: message for at, message in changed.items() if message is not messages[at]}
+        masked = message
+        if at in found or (masker.reads_files and context.format.plain_text(message) is None):
+            masked = await _masked(context, masker, message, (), has_values=at in found)
+        if masked is message:
+            clean[id(message)] = message
+        else:
+            changed[at] = masked
+    return changed
 
 
 async def _masked(

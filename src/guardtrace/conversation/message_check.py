@@ -113,9 +113,11 @@ class MessageCheck(GuardSequence):
         private = private or self.was_reviewed
         for guards, request, before in self._asked:
             kind, now = kind_at(request.scope, request.stage), self.parts(request.scope, request.stage)
-            if kind == "result" and not self.context.guards_whole_agent:
+            if kind == "result" and not (self.context.guards_whole_agent or self.context.notes_own_messages):
                 continue  # No later check would look for it.
             keys = now.keys() + self._resent_keys()
+            if self.context.notes_own_messages:
+                self.context.thread_memory.note_own_messages(key for _, key in keys)
             results = {result.guard: result for result in self.results if result.request is request}
             for guard in guards:
                 if request.scope != "tool":

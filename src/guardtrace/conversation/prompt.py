@@ -12,6 +12,7 @@ from guardtrace.conversation.messages import Message, MessageParts
 from guardtrace.conversation.receipts import UNANSWERED
 from guardtrace.conversation.sequence import Place
 from guardtrace.conversation.tool_result import ResultCheck
+from guardtrace.conversation.unstored_threads import forget_if_continued_elsewhere
 from guardtrace.errors import STOPS
 from guardtrace.guards.guard import Guard
 from guardtrace.verdict import Scope
@@ -72,6 +73,7 @@ class PromptCheck:
         """
         context, self._is_new_turn = self.context, is_new_turn
         context.messages = self.messages = list(messages)
+        await forget_if_continued_elsewhere(context, messages)
         start = await self._turn_start()
         self.turn = list(range(start, len(messages)))
         history = History(context, self._guards, self._scopes, self.messages, start, is_new_turn=is_new_turn)
@@ -95,6 +97,7 @@ class PromptCheck:
                 check.abandon()
         if beside and parallel == "start":
             await self._start_parallel(beside, history.unjudged_system)
+        context.note_own(self.messages)
         return list(self.messages)
 
     async def finish_parallel(self) -> None:

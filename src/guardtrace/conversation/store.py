@@ -14,7 +14,6 @@ A store is a log of records for each thread. A record is `{"format": 3, section:
 An adapter may add sections of its own. `cleared` accumulates; in any other section the latest value holds.
 """
 
-import functools
 import os
 import threading
 from collections import defaultdict
@@ -77,6 +76,7 @@ class ThreadMemory:
         self._sections: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._unsaved: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._masks = StoredMasks(thread)
+        self._mask_keys: list[str] | None = None
         self._unstored_placeholders: Placeholders | None = None
         self._lock = threading.Lock()  # Parallel tool calls run in threads.
 
@@ -93,7 +93,7 @@ class ThreadMemory:
                 self._merge(record)
             for name, values in self._unsaved.items():
                 self._sections[name].update(values)
-            self.is_loaded, self._masks.is_current = True, False
+            self.is_loaded, self._masks.is_current, self._mask_keys = True, False, None
 
     async def save(self, io: Awaiting) -> None:
         if not self.is_stored:
@@ -116,9 +116,8 @@ class ThreadMemory:
             )
         return self._placeholders_in_memory()
 
-    def note_own_replies(self, keys: set[object]) -> None:
-        if not self.is_stored:
-            self._placeholders_in_memory().own_replies.update(keys)
+    def note_own_messages(self, marks: Iterable[object]) -> None:
+        self._placeholders_in_memory().own_messages.update(marks)
 
     def get(self, section: str, key: str, default: Any = None) -> Any:
         return self._sections[section].get(key, default)
@@ -129,6 +128,8 @@ class ThreadMemory:
 
     def keyed(self, key: bytes) -> list[bytes]:
         """The forms in which the key of a text that may hold values is stored. The first is for writing."""
+        if self._mask_keys is None:
+            self._mask_keys = configured_keys()
         return keyed_digests(self._mask_keys, self.identity, key)
 
     def has_cleared(self, guard: str, key: bytes) -> bool:
@@ -139,10 +140,6 @@ class ThreadMemory:
             if key.hex() not in self._cleared[guard]:
                 self._cleared[guard].add(key.hex())
                 self._unsaved["cleared"][guard] = self._unsaved["cleared"].get(guard, "") + key.hex()
-
-    @functools.cached_property
-    def _mask_keys(self) -> list[str]:
-        return configured_keys()
 
     def _placeholders_in_memory(self) -> Placeholders:
         with self._lock:

@@ -21,7 +21,9 @@ class StoredMasks:
         """Whether the placeholders have taken up all that the thread has loaded."""
         self._thread = str(thread)
         self._placeholders = Placeholders(thread)
+        self._keys: list[str] = []
         self._read_records: set[str] = set()
+        """The ids of those that have been decrypted with `_keys`."""
         self._under_old_key: dict[str, list[MaskedValue]] = {}
         """By a record's id. They are stored again under the first key, so that the old one can go."""
         self._is_readable = True
@@ -66,10 +68,9 @@ class StoredMasks:
             for digest, masked in values.items():
                 remember(digest, masked)
             return {"masks": {digest: masked.placeholder for digest, masked in values.items()}}
-        cipher, records = (
-            Cipher(keys, self._thread),
-            again | ({uuid.uuid4().hex: [*values.values()]} if values else {}),
-        )
+        cipher, records = Cipher(keys, self._thread), dict(again)
+        if values:
+            records[uuid.uuid4().hex] = list(values.values())
         return {
             "values": {
                 record: [[masked.placeholder for masked in listed], cipher.encrypt(listed)]
@@ -83,17 +84,21 @@ class StoredMasks:
                 self._placeholders.add_stored_digest(digest, placeholder)
                 if masked := recall(digest):
                     self._placeholders.add_stored_value(masked._replace(placeholder=placeholder))
-            new = [record for record in records if record not in self._read_records]
-            cipher, self._is_readable = Cipher(configured_keys(), self._thread) if new else None, True
-            for record in new:
-                names, token = records[record]
-                if cipher is None or (decrypted := cipher.decrypt(token)) is None:
-                    self._is_readable = False
-                    self._placeholders.skip_numbers(names)
-                    continue
-                values, has_old_key = decrypted
-                self._read_records.add(record)
-                for masked in values:
-                    self._placeholders.add_stored_value(masked)
-                if has_old_key:
-                    self._under_old_key[record] = values
+            if (keys := configured_keys()) != self._keys:
+                self._keys, self._read_records = keys, set()
+            self._is_readable = True
+            if new := {record: each for record, each in records.items() if record not in self._read_records}:
+                self._decrypt(new, Cipher(keys, self._thread))
+
+    def _decrypt(self, records: Mapping[str, Any], cipher: Cipher) -> None:
+        for record, (names, token) in records.items():
+            if (decrypted := cipher.decrypt(token)) is None:
+                self._is_readable = False
+                self._placeholders.skip_numbers(names)
+                continue
+            values, has_old_key = decrypted
+            self._read_records.add(record)
+            for masked in values:
+                self._placeholders.add_stored_value(masked)
+            if has_old_key:
+                self._under_old_key[record] = values

@@ -25,6 +25,10 @@ class KnownValues(Generic[T]):
     def __len__(self) -> int:
         return len(self._added)
 
+    @property
+    def has_current_search(self) -> bool:
+        return self._search.size == len(self._added)
+
     def add(self, value: str, item: T) -> None:
         """A value that is too short to tell apart, or that is a word of JSON, is left out."""
         shortest = 2 if any(map(str.isalpha, value)) else 4

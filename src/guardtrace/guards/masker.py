@@ -64,15 +64,15 @@ class Masker:
         edges = [edge for match in PLACEHOLDER.finditer(text) for edge in match.span()] if found else []
         return [each for each in found if not _cuts_a_placeholder(each, edges)]
 
-    def refresh(self) -> bool:
-        """Look for the values that have been masked since, too. False if there are none."""
-        is_current = len(self.placeholders.known) == (self._search.size if self._search else 0)
-        self._search = self._search if is_current else None
-        return not is_current
+    def refresh(self) -> None:
+        """Look for the values that have been masked since, too."""
+        self._search = None
 
     async def run(self, characters: int, work: Callable[[], T]) -> T:
         """Do some masking, in a thread if so much text would hold up an event loop."""
-        is_quick = characters <= QUICK_CHARACTERS and len(self.placeholders.known) <= _QUICK_VALUES
+        known = self.placeholders.known
+        has_search = self._search is not None or known.has_current_search or len(known) <= _QUICK_VALUES
+        is_quick = characters <= QUICK_CHARACTERS and has_search
         return work() if is_quick else await self._io.offload(work)
 
     async def read(self, file: Inline) -> Document:
@@ -93,9 +93,9 @@ class Masker:
             masked = self.mask(text := heading + document.text, shifted, source)
             if masked is text:
                 return None
-            masked = self.mask(masked, (), source) if self.refresh() else masked
+            self.refresh()
             rest = f"\n[The rest of the file was withheld: {document.gap}.]" if document.gap else ""
-            return str(masked) + rest
+            return str(self.mask(masked, (), source)) + rest
 
         return await self.run(len(document.text), work)
 

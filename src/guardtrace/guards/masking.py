@@ -129,8 +129,9 @@ async def _mask_known_values(firing: Firing, masker: Masker, data: Any) -> Any:
         if is_left and entry.key in request.file_sources:
             await _mask_file(firing, masker, entry, ())
 
+    masker.refresh()
+
     def work() -> Any:
-        masker.refresh()
         pieces = enumerate(pieces_of(data))
         return with_pieces(data, [masker.mask(piece, (), request.source_of(at)) for at, piece in pieces])
 

@@ -46,6 +46,9 @@ class RunMemory:
         """For each guard's key, the files that its reviewer has let through."""
         self.offered: set[Hashable] = set()
         """What each guard has been offered and has no receipt for, such as in shadow mode or an outage."""
+        self.without_known_values: dict[Hashable, dict[int, object]] = {}
+        """For a check and the values that it knows, the messages that hold none of them, by identity."""
+        self.has_compared_history = False
         self._refusals = 0
         self._random = _chance.random()
         self._answered: dict[Hashable, Answered] = {}

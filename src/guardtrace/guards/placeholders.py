@@ -73,8 +73,8 @@ class Placeholders:
         self.known: KnownValues[MaskedValue] = KnownValues()
         self.unsaved: dict[str, MaskedValue] = {}
         """By digest, the values that are new or changed since a store last took them."""
-        self.own_replies: set[object] = set()
-        """For a thread without a store: the keys of the replies that were made with these placeholders."""
+        self.own_messages: set[object] = set()
+        """For a thread without a store: the marks of the messages that go by these placeholders."""
         self._thread = thread
         self._is_cached = False
         self._placeholders: dict[str, str] = {}

@@ -191,9 +191,7 @@ class _GuardCall:
                 value = result.after = await self._mask_known_values()
             if unread and guard.on_degraded == "withhold":
                 self._require_rewriting("withhold a file that it could not read from")
-        elif (
-            question is not None and error is None
-        ):  # There is no verdict, and the guard lets the data go on.
+        elif question is not None and error is None:  # The guard goes on without a verdict.
             value = await self._mask_known_values()
         if error is not None:
             raise error

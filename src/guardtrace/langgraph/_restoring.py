@@ -3,10 +3,11 @@
 import operator
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Overwrite
 
 from guardtrace.conversation.answers import restore_message
+from guardtrace.guards.masker import QUICK_CHARACTERS
 from guardtrace.guards.restoring import Restorer
 from guardtrace.langgraph._compat.task import INTERRUPT, Task
 from guardtrace.langgraph._context import GraphContext
@@ -16,13 +17,21 @@ from guardtrace.langgraph._thread_edits import messages_update
 
 
 class OutputRestorer:
-    def __init__(self, restorer: Restorer) -> None:
+    def __init__(self, restorer: Restorer, *, with_long_results: bool = False) -> None:
+        """A run's output is restored on its event loop at every turn, which a long result would hold up."""
         self._restorer = restorer
+        self._with_long_results = with_long_results
         self._messages: dict[int, tuple[BaseMessage, BaseMessage]] = {}
         """By a message's identity, the message and its restored form. Each state repeats the history."""
 
     def restored(self, output: Any) -> Any:
         """A state, an update or any part of one. What a reviewer is asked stays as it is."""
+        if (
+            isinstance(output, ToolMessage)
+            and not self._with_long_results
+            and len(output.text) > QUICK_CHARACTERS
+        ):
+            return output
         if isinstance(output, BaseMessage):
             if id(output) not in self._messages:
                 self._messages[id(output)] = (

@@ -209,7 +209,7 @@ class StateCheck:
                 if (sent := await call.restored_arguments()) is not asked.arguments:
                     messages[reply] = MESSAGES.replace(messages[reply], ("tool_calls", number, "args"), sent)
             if stage == "post" and context.restores:  # A pre node has put values in the calls.
-                await mask_restored_replies(context, messages, reply + 1, is_new_turn=False)
+                await mask_restored_replies(context, messages, reply + 1)
                 calls = MESSAGES.tool_calls(messages[reply]) if reply >= 0 else []
             for at in results if stage == "post" else ():
                 messages[at] = await self._check_result(messages[at], {call.id: call[1:] for call in calls})

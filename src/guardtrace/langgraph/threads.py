@@ -38,5 +38,7 @@ async def _restore(io: Awaiting, agent: Agent, config: RunnableConfig, values: s
     if not (state := (await io.call(agent, "get_state", config)).values):
         return {}
     restorer = await thread_restorer(CheckpointMemory(agent.checkpointer, str(thread)), io, values)
-    restored: dict[str, Any] = OutputRestorer(restorer).restored(state)
+    restored: dict[str, Any] = await io.offload(
+        OutputRestorer(restorer, with_long_results=True).restored, state
+    )
     return restored
