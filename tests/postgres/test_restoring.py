@@ -25,6 +25,7 @@ MUST_HAPPEN = [
     "resumed after a crash",
     "new turns after a crash",
     "races",
+    "threads whose key was rotated",
     "ambiguous placeholders held back",
     "invented placeholders",
     "names that the detector misses",

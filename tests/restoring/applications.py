@@ -7,6 +7,7 @@ for a reviewer, or the `refusal` that a guard raised.
 import asyncio
 import functools
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -90,6 +91,9 @@ class Applications:
 
     def handle(self, request):
         settings = request.settings
+        if request.keys != os.environ.get("GUARDTRACE_MASK_KEY"):  # As a deploy would.
+            os.environ["GUARDTRACE_MASK_KEY"] = request.keys
+            self._built.clear()
         if settings.form in LANGGRAPH_FORMS:
             application = self._once(LangGraph, settings, request.is_async)
         elif settings.form == "agents sdk" and request.action != "show":

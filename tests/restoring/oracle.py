@@ -3,7 +3,17 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from tests.restoring.texts import GUESS, LABELS, PLACEHOLDER, UNKNOWN, notes, statements, values_in, written
+from tests.restoring.texts import (
+    GUESS,
+    LABELS,
+    NOTE,
+    PLACEHOLDER,
+    UNKNOWN,
+    notes,
+    statements,
+    values_in,
+    written,
+)
 
 LEAK = "a value reached someone who may not have it"
 WRONG = "the wrong value"
@@ -69,10 +79,8 @@ class Oracle:
                 self.counts[f"values to {'reviewers' if receiver == 'reviewer' else 'tools'}"] += 1
             note.has_run |= receiver != "reviewer"
 
-    def tool_returned(self, tool, arguments, result):
+    def tool_returned(self, tool, result):
         self.clear_texts["results"].add(result)
-        if self.settings.restores("Email", tool) or self.settings.restores("Person", tool):
-            self.clear_texts["arguments"].add(arguments)
         for each in statements(result):
             if self.settings.masking == "prompts" and not self.settings.restores(LABELS[each.role], tool):
                 self.clear_texts["unguarded results"] |= {written([each]), written([each], [each.role])}
@@ -136,10 +144,15 @@ class Oracle:
         allowed = sorted((text for kind in kinds for text in self.clear_texts[kind]), key=len, reverse=True)
         for place, row in rows:
             self.counts["rows and checkpoints read"] += 1
+            if "arguments" in kinds:
+                row = NOTE.sub(lambda note: "" if self._is_for_named_tool(int(note[1])) else note[0], row)
             for text in allowed:
                 row = row.replace(text, "").replace(text.replace("'", r"\'"), "")
             if at := [row.find(value.split()[-1]) for value in values_in(row)]:
                 self.fault(STORED, place, repr(row[max(at[0] - 120, 0) : at[0] + 60]))
+
+    def _is_for_named_tool(self, number):
+        return self.notes[number].tool in (*self.settings.email_tools, *self.settings.person_tools)
 
     def _must_arrive(self, note, sent):
         if sent.role not in LABELS:

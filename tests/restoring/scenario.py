@@ -1,4 +1,4 @@
-"""Plays one seed: three threads that take turns on two workers, while the key is rotated."""
+"""Plays one seed: three threads that take turns on two workers, perhaps while the key is rotated."""
 
 import contextlib
 import uuid
@@ -19,7 +19,7 @@ from tests.restoring.turn import Thread, Turn
 from tests.restoring.worker import Worker
 
 OLD, NEW = "the key that is retired", "the key that replaces it"
-KEYS = [(OLD, OLD), (f"{OLD},{NEW}", f"{NEW},{OLD}"), (f"{NEW},{OLD}", f"{NEW},{OLD}"), (NEW, NEW)]
+ROTATION = [(OLD, OLD), (f"{OLD},{NEW}", f"{NEW},{OLD}"), (f"{NEW},{OLD}", f"{NEW},{OLD}"), (NEW, NEW)]
 """For each round of turns, the keys of the two workers."""
 
 
@@ -53,7 +53,7 @@ class Scenario:
             Thread(f"{number}-{uuid.uuid4().hex}", Oracle(self.settings, self._values(number)))
             for number in range(3)
         ]
-        self.keys, self.events = KEYS[0], []
+        self.keys, self.events = None, []
 
     def _values(self, number):
         """Two names and two addresses are in every thread, and two of each in this thread alone."""
@@ -70,7 +70,8 @@ class Scenario:
 
     def play(self, has_mishaps=True):
         """The mishaps are races and crashes."""
-        for self.keys in KEYS:
+        rotates = self.settings.is_stored and self.random.random() < 0.5
+        for self.keys in ROTATION if rotates else [(NEW, NEW)] * len(ROTATION):
             shared_seed = self.random.random()  # Turns with one seed send the same roles, in the same words.
             for thread in self.random.sample(self.threads, len(self.threads)):
                 asked = len(self.deployment.service.requests)
@@ -81,6 +82,7 @@ class Scenario:
                     if values_in(request.body):
                         thread.oracle.fault(LEAK, "remote check", request.body["input"])
         for thread in self.threads:
+            thread.oracle.counts["threads whose key was rotated"] += rotates
             if self.settings.is_stored:
                 self._show(thread)
             thread.oracle.check_database(self.deployment.database, thread.id)

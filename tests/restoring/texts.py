@@ -27,7 +27,7 @@ _BY_WORD = dict(zip(map(str.lower, _SURNAMES + _MAILBOXES), NAMES + EMAILS, stri
 PLACEHOLDER = re.compile(r"\[(Person|Email)_(\d+)\]")
 DETECTED_NAME = re.compile(r"(?<= is )[A-Z][\w']+ [A-Z]\w+")
 _STATEMENT = re.compile(rf"\b({'|'.join([*LABELS, UNKNOWN, GUESS, LINK])})(?: is|:) ([^;]+);")
-_NOTE = re.compile(r"#(\d+) ([^#]*?)end\.")
+NOTE = re.compile(r"#(\d+) ((?:[^#;]+; )*)end\.")
 
 
 class Statement(NamedTuple):
@@ -47,7 +47,7 @@ def statements(data):
 
 def notes(data):
     """The number and the statements of each complete note."""
-    return [(int(number), statements(body)) for text in strings(data) for number, body in _NOTE.findall(text)]
+    return [(int(number), statements(body)) for text in strings(data) for number, body in NOTE.findall(text)]
 
 
 def values_in(data):

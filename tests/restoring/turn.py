@@ -1,6 +1,7 @@
 """One turn of a thread: the client, and the model, tools, reviewer and reader that its worker calls."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from random import Random
 
@@ -53,6 +54,8 @@ class Turn:
         self.has_crashed = self.is_abandoned = False
         self.calls = {}
         """By id, the notes of the model's latest tool calls."""
+        self.events = Counter()
+        """By kind, those of the latest request."""
         self.streamed, self.unwritten, self.is_writing = "", 0, False
 
     def play(self, worker):
@@ -89,17 +92,21 @@ class Turn:
             starts = [at for at, each in enumerate(history) if each.get("role") == "user"]
             cut = self.random.choice([*starts[1:], len(history)])
             summary = "Summary: " + written(dict.fromkeys(statements(history[:cut])))
-            history = [user(summary), *history[cut:]] if shortening == "summarised" else history[cut:]
+            history = history[cut:]
+            if shortening == "summarised":
+                self.oracle.given["user"] |= values_in(summary)
+                history = [user(summary), *history]
         return history, False
 
     def _exchange(self, worker, request):
         """Answers the worker's events until the request ends. None if the worker was killed."""
-        self.streamed, self.is_writing = "", False
+        self.streamed, self.is_writing, self.events = "", False, Counter()
         self.scenario.send(worker, request)
         while True:
             yield worker
             kind, *data = worker.receive()
             self.scenario.log(self.thread, worker, kind, data)
+            self.events[kind] += 1
             if kind == "end":
                 break
             answer = getattr(self, f"on_{kind}")(*data)
@@ -124,7 +131,10 @@ class Turn:
         elif not notes(result.get("answer", "")):
             oracle.fault(BROKEN, "client", result.get("error", result))
         else:
-            oracle.reader_read(result["answer"])
+            # Nodes restore from the first guard node on, and a run that resumes at the model may meet none.
+            has_no_later_node = (self.settings.form, self.settings.masking) == ("nodes", "prompts")
+            meets_no_node = has_no_later_node and request.action == "resume" and self.events["model"] < 2
+            oracle.reader_read(result["answer"], is_restored=not meets_no_node)
             oracle.history_read(result["history"])
             oracle.clear_texts["answers"].add(result["answer"])
             has_streamed = request.streams and not self.has_crashed and self.settings.form != "nodes"
@@ -243,7 +253,7 @@ class Turn:
         if name == "look_up":
             roles = Random(f"{self.seed} {text}").sample(list(LABELS), 2)
         result = f"{self._give('tool', roles)}Done."
-        self.oracle.tool_returned(name, text, result)
+        self.oracle.tool_returned(name, result)
         return result
 
     def on_review(self, arguments):

@@ -60,7 +60,6 @@ def _serve(pipe, database, environment):
         applications = Applications(ask, database, runner.run)
         request = pipe.recv()
         while True:
-            os.environ["GUARDTRACE_MASK_KEY"] = request.keys
             try:
                 result = applications.handle(request)
             except Exception:
