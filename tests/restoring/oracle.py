@@ -34,6 +34,7 @@ class Note:
     users_roles: set
     """The roles whose values the application must know to be the user's own."""
     in_race: bool
+    needs_review: bool = False
     has_run: bool = False
     is_rejected: bool = False
 
@@ -46,7 +47,7 @@ class Oracle:
         self.given = {"user": set(), "tool": set()}
         """The values that have entered this thread."""
         self.clear_texts = defaultdict(set)
-        """By kind, the texts with values that the application has handled."""
+        """By kind, the turns and the results that the application was given."""
         self._roles_in_races = defaultdict(set)
         """By placeholder. Only two turns at once may give one placeholder to two values."""
         self._absent = []
@@ -86,16 +87,18 @@ class Oracle:
                 self.clear_texts["unguarded results"] |= {written([each]), written([each], [each.role])}
 
     def reader_read(self, text, is_restored=True):
-        sources = {"none": [], "user": ["user"], "all": ["user", "tool"]}[self.settings.restore_in_answer]
-        self._allow_only(set().union(*(self.given[each] for each in sources)), "reader", text)
+        self._allow_only(self._readers_values(), "reader", text)
         self._check_statements("reader", text)
+        setting = self.settings.restore_in_answer
         for note, sent, received in self._beside_originals("reader", text):
             if received != sent:
                 self.counts["values to readers"] += 1
-            elif is_restored and sources and ("tool" in sources or sent.role in note.users_roles):
+            elif is_restored and (setting == "all" or (setting == "user" and sent.role in note.users_roles)):
                 self._absent.append(("reader", [(note, sent)]))
 
     def history_read(self, history):
+        replies = [each["content"] for each in history if each.get("role") == "assistant"]
+        self._allow_only(self._readers_values(), "history", replies)
         self._check_statements("history", history)
 
     def staff_read(self, history):
@@ -144,15 +147,21 @@ class Oracle:
         allowed = sorted((text for kind in kinds for text in self.clear_texts[kind]), key=len, reverse=True)
         for place, row in rows:
             self.counts["rows and checkpoints read"] += 1
-            if "arguments" in kinds:
-                row = NOTE.sub(lambda note: "" if self._is_for_named_tool(int(note[1])) else note[0], row)
+            row = NOTE.sub(lambda note: "" if self._kinds_of(int(note[1])) & kinds else note[0], row)
             for text in allowed:
                 row = row.replace(text, "").replace(text.replace("'", r"\'"), "")
             if at := [row.find(value.split()[-1]) for value in values_in(row)]:
                 self.fault(STORED, place, repr(row[max(at[0] - 120, 0) : at[0] + 60]))
 
-    def _is_for_named_tool(self, number):
-        return self.notes[number].tool in (*self.settings.email_tools, *self.settings.person_tools)
+    def _kinds_of(self, number):
+        note = self.notes[number]
+        if note.tool not in (*self.settings.email_tools, *self.settings.person_tools):
+            return set() if note.tool else {"answers"}
+        return {"arguments", "reviewed arguments"} if note.needs_review else {"arguments"}
+
+    def _readers_values(self):
+        user, tool = self.given["user"], self.given["tool"]
+        return {"none": set(), "user": user, "all": user | tool}[self.settings.restore_in_answer]
 
     def _must_arrive(self, note, sent):
         if sent.role not in LABELS:

@@ -136,7 +136,6 @@ class Turn:
             meets_no_node = has_no_later_node and request.action == "resume" and self.events["model"] < 2
             oracle.reader_read(result["answer"], is_restored=not meets_no_node)
             oracle.history_read(result["history"])
-            oracle.clear_texts["answers"].add(result["answer"])
             has_streamed = request.streams and not self.has_crashed and self.settings.form != "nodes"
             if has_streamed and not self.streamed.endswith(result["answer"]):
                 oracle.fault(BROKEN, "reader", f"{self.streamed!r} was streamed for {result['answer']!r}")
@@ -212,10 +211,12 @@ class Turn:
 
     def _call(self, tool, prompt, known):
         text = self._note(self._choose(known, self.model_random.randint(1, 2)), tool, prompt)
+        note = self.oracle.notes[-1]
         if tool == "send" and self.settings.can_review and not self.in_race:
-            text += " urgent" * (self.model_random.random() < 0.2 or self.crash_kind == "review")
+            note.needs_review = self.model_random.random() < 0.2 or self.crash_kind == "review"
+            text += " urgent" if note.needs_review else ""
         call = Call(json.dumps({"text": text}), tool, f"call-{len(self.oracle.notes) - 1}")
-        self.calls[call.id] = self.oracle.notes[-1]
+        self.calls[call.id] = note
         return call
 
     def _note(self, said, tool, prompt):
@@ -259,7 +260,6 @@ class Turn:
     def on_review(self, arguments):
         self.oracle.tool_read("reviewer", "send", text := arguments["text"])
         edit = text.replace("urgent", "checked")
-        self.oracle.clear_texts["reviewed arguments"] |= {text, edit}
         action = Random(f"{self.seed} {text}").choice(["approve", "approve", "edit", "reject"])
         for number, _ in notes(text):
             self.oracle.notes[number].is_rejected = action == "reject"
