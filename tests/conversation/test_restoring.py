@@ -207,3 +207,15 @@ def test_with_a_key_the_store_confirms_no_guess_at_a_message(monkeypatch):
     monkeypatch.delenv("GUARDTRACE_MASK_KEY")
     masked(worker(store, "unkeyed", guard=guards[0]), ANN)
     assert guess in json.dumps(store.load("unkeyed"))
+
+
+def test_a_name_of_two_words_is_not_found_across_other_words():
+    guard = Guard(custom_check(lambda text: [Finding("Person", 0, 5)] * (text == "Al Li")), MaskAction())
+    masked(conversation := Conversation(guard), "Al Li")
+    assert masked(conversation, "The annual limit of al li") == "The annual limit of [Person_2]"
+
+
+def test_without_a_store_a_summary_from_elsewhere_makes_earlier_placeholders_unknown():
+    masked(Conversation(RESTORING, thread="t"), ANN)
+    masked(later := Conversation(RESTORING, thread="t"), "Summary: the office is [Email_1]")
+    assert answer(later, "[Email_1]") == "[Email_1]"

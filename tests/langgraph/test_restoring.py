@@ -13,7 +13,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from guardtrace import (
     ConfigError,
@@ -42,6 +42,7 @@ from tests.langgraph.speakers import (
     USAGE,
     Speaker,
     agent_of,
+    astream,
     both,
     form,  # noqa: F401
     heard,  # noqa: F401
@@ -53,6 +54,8 @@ from tests.support import MASK_KEY, inputs, judge
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|experimental|v3)")
 ANN, BOB = "ann@example.com", "bob@example.com"
+LONG = OPENING * 3
+"""Long enough that some window releases its first words, wherever the windows end."""
 HELLO = {"messages": [f"I am {ANN}"]}
 
 
@@ -111,12 +114,12 @@ async def test_a_split_placeholder_holds_back_nothing_before_or_after_it(route, 
 @pytest.mark.parametrize("form", ["llm", "decorator"])
 async def test_a_mask_streams_in_windows_and_the_judge_after_it_sees_no_value(route, form, heard, service):
     guards = [emails(), Guard(judge(), stage="post", stream="windows")]
-    script = [*tokens(f"Ask {BOB} for [Email_1]. {OPENING}"), lambda: ANN in heard.text, *tokens(f"Or {BOB}")]
+    script = [*tokens(f"Ask {BOB} for [Email_1]. {LONG}"), lambda: ANN in heard.text, *tokens(f"Or {BOB}")]
     agent = agent_of(
         form, guards, Speaker(scripts=[[*script, tool_call(BOB)]], streaming=True), [echo_tool(ran := [])]
     )
     await route(agent, heard, HELLO)
-    assert heard.text == f"Ask [Email_2] for {ANN}. {OPENING}Or [Email_2]done"
+    assert heard.text == f"Ask [Email_2] for {ANN}. {LONG}Or [Email_2]done"
     assert ran == [{"text": "[Email_2]"}]
     assert BOB not in repr(heard.all) + stored(agent.checkpointer)
     assert "@" not in repr(inputs(service))
@@ -127,13 +130,13 @@ async def test_a_masked_stream_of_blocks_adds_up_to_the_stored_message(route, he
     def blocks(kind, text, index):
         return [AIMessageChunk([{"type": kind, kind: each, "index": index}]) for each in tokens(text)]
 
-    script = [*blocks("text", f"{BOB} {OPENING}", 0), lambda: heard.text, *blocks("text", f"Bye {BOB}", 1)]
+    script = [*blocks("text", f"{BOB} {LONG}", 0), lambda: heard.text, *blocks("text", f"Bye {BOB}", 1)]
     agent = agent_of(
         "llm", [emails(answer="none", stream="windows")], Speaker(scripts=[script], streaming=True)
     )
     await route(agent, heard)
     assert [block["text"] for block in last_message(agent).content] == [
-        f"[Email_1] {OPENING}",
+        f"[Email_1] {LONG}",
         "Bye [Email_1]",
     ]
     assert heard.text == last_message(agent).text
@@ -395,3 +398,42 @@ def test_a_refused_call_stays_refused_when_a_parallel_call_pauses_the_step():
     agent.invoke(Command(resume="approve"), thread())
     assert ran == [{"text": "risky"}]
     assert model.seen[-1][2].text.startswith("The tool was not run")
+
+
+@pytest.mark.parametrize("options", [{"stage": "pre"}, {}, {"stream": "windows"}], ids=str)
+async def test_a_value_stays_in_the_block_that_cites_it(options, heard):
+    texts = [f"{OPENING}It is ", "[Email_1]", ". Nobody else."]
+    script = [
+        AIMessageChunk([{"type": "text", "text": each, "index": at}])
+        for at, text in enumerate(texts)
+        for each in tokens(text)
+    ]
+    model = guardrail(emails(**options))(Speaker(scripts=[script]))
+    whole = model.invoke(f"I am {ANN}")
+    await astream(guardrail(emails(**options))(Speaker(scripts=[script])), heard, f"I am {ANN}")
+    for reply in (whole, heard.chunks[0] + heard.chunks[1:]):
+        assert [block["text"] for block in reply.content] == [texts[0], ANN, texts[2]]
+
+
+def test_a_value_from_the_agent_s_instructions_is_restored_with_all():
+    agent = agent_with([emails(answer="all")], f"Write to {BOB}", system_prompt=f"Our address is {BOB}.")
+    assert agent.invoke(HELLO, thread())["messages"][-1].text == f"Write to {BOB}"
+
+
+def test_a_schema_that_rejects_placeholders_is_an_error_and_no_endless_loop():
+    class Strict(BaseModel):
+        email: str = Field(pattern="@")
+
+    replies = [call({"email": "[Email_1]"}, name="Strict") for _ in range(4)]
+    with pytest.raises(ConfigError, match="plain string"):
+        agent_with([emails()], *replies, response_format=ToolStrategy(Strict)).invoke(HELLO, thread())
+
+
+def test_a_model_and_a_tool_share_a_mask_outside_any_graph():
+    guard = emails(["echo"], stream="windows")
+    model = guardrail(guard)(Scripted(replies=[call({"text": "[Email_1]"}), "Sent to [Email_1]"]))
+    messages = [f"I am {ANN}"]
+    messages.append(reply := model.invoke(messages, thread()))
+    messages.append(guardrail(guard)(echo_tool(ran := [])).invoke(reply.tool_calls[0], thread()))
+    assert model.invoke(messages, thread()).text == f"Sent to {ANN}"
+    assert ran == [{"text": ANN}]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from agents import Runner, SQLiteSession
 
-from guardtrace import Guard, MaskAction, MemoryStore, pii
+from guardtrace import ConfigError, Guard, MaskAction, MemoryStore, pii
 from guardtrace.guards.placeholders import forget_conversations
 from guardtrace.openai_agents import guard_agent
 from tests.contract.driver import Tool, call
@@ -29,14 +29,14 @@ async def test_the_deltas_and_the_final_output_are_restored(options):
 
 
 async def test_a_masked_answer_streams_before_the_model_has_ended():
-    plain = agent(f"Ask {BOB}. {OPENING}Or {BOB}")
+    plain = agent(f"Ask {BOB}. {OPENING * 3}Or {BOB}")
     plain.model.before_the_end, events = asyncio.Event(), []
     result = Runner.run_streamed(guard_agent(plain, emails(stream="windows")), "hi")
     async for event in result.stream_events():
         if event.type == "raw_response_event":
             events.append(event.data)
             plain.model.before_the_end.set()
-    assert shown(events) == result.final_output == f"Ask [Email_1]. {OPENING}Or [Email_1]"
+    assert shown(events) == result.final_output == f"Ask [Email_1]. {OPENING * 3}Or [Email_1]"
     assert BOB not in repr(events)
 
 
@@ -68,3 +68,8 @@ def test_an_agent_as_a_tool_gives_its_caller_placeholders(run):
 def test_a_tool_s_result_that_is_the_answer_is_restored(run):
     plain = agent(call({"text": "[Email_1]"}), tools=[tool(Tool())], tool_use_behavior="stop_on_first_tool")
     assert run(guard_agent(plain, emails()), f"I am {ANN}").final_output == f"echo {ANN}"
+
+
+def test_a_named_tool_that_waits_for_approval_needs_a_thread():
+    with pytest.raises(ConfigError, match="`thread`"):
+        guard_agent(agent(tools=[tool(Tool(), needs_approval=True)]), emails(["echo"]))

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 from guardtrace._core.driver import Awaiting
 from guardtrace._core.words import one_of
-from guardtrace.conversation.chunks import ChunkFormat, Chunks
+from guardtrace.conversation.chunks import Chunk, ChunkFormat, Chunks
 from guardtrace.conversation.messages import Message, MessageFormat, MessageParts
 from guardtrace.conversation.store import ThreadMemory
-from guardtrace.guards.restoring import AnswerStream, Restorer
+from guardtrace.guards.restoring import AnswerStream, Piece, Restorer
 
 Values = Literal["user", "all"]
 
@@ -37,20 +37,21 @@ async def restored_stream(format: ChunkFormat, chunks: Chunks, restorer: Restore
 
     The reader gets copies, since the masked reply is put together from the chunks themselves.
     """
-    stream, last_with_text = AnswerStream(restorer), None
+    stream: AnswerStream[Chunk] = AnswerStream(restorer)
+
+    def as_chunk(piece: Piece[Chunk]) -> Chunk:
+        if not format.text(piece.origin):
+            return format.with_repeated_text(format.copy(piece.origin), restorer.in_texts)
+        return (format.with_text if piece.is_whole else format.text_chunk)(piece.origin, piece.text)
+
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
-            if text := format.text(chunk):
-                last_with_text = chunk
-                restored = stream.feed(text, is_last=format.ends_text(chunk))
-                if edited := format.with_text(chunk, restored):
-                    yield edited
-                continue
-            if format.ends_text(chunk) and (rest := stream.feed("", is_last=True)):
-                yield format.text_chunk(last_with_text, rest)
-            yield format.with_repeated_text(format.copy(chunk), restorer.in_texts)
-    if rest := stream.feed("", is_last=True):
-        yield format.text_chunk(last_with_text, rest)
+            for part in format.with_one_text_each(chunk):
+                stream.feed(part, format.text(part))
+            for each in filter(None, map(as_chunk, stream.take(has_ended=format.ends_text(chunk)))):
+                yield each
+    for each in filter(None, map(as_chunk, stream.take(has_ended=True))):
+        yield each
 
 
 async def thread_restorer(memory: ThreadMemory, io: Awaiting, values: str) -> Restorer:

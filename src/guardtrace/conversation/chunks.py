@@ -49,6 +49,10 @@ class ChunkFormat:
         """A chunk that has text, with this in its place."""
         return text
 
+    def with_one_text_each(self, chunk: Chunk) -> Sequence[Chunk]:
+        """Chunks that add up to this one, none of which has more than one block of text."""
+        return [chunk]
+
     def ends_text(self, chunk: Chunk) -> bool:
         """Whether text that is held back must not come later than this chunk."""
         return False

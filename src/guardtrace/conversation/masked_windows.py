@@ -35,8 +35,8 @@ class MaskedText:
             self._first_text, self._opening = written[first], format.opening(written[:first])
         text = self._first_text_of(masked)
         # The last word stays back in any case: it may be the start of a value that has spaces in it.
-        limit = min(len(text) - self._holdback, len(text.rstrip()) - 1)
-        self._texts[window] = text[: finished_length(text, max(limit, 0))]
+        end = min(len(text) - self._holdback, finished_length(text.rstrip()))
+        self._texts[window] = text[: max(end, 0)]
         return len(self._texts[window])
 
     def cleared_by(self, window: Window) -> list[tuple[Chunk, int]]:

@@ -132,7 +132,7 @@ class GuardSequence:
         request.is_search = self.is_search
         request.shown_to_reviewer = self.shown_to_reviewer
         if any(guard.mask for guard in batch.guards):
-            request.source = self._source(batch)
+            request.source, request.instructions = self._source(batch), context.format.own_instructions
         request.referenced_files = context.referenced_files
         guards = await self._read(batch, request)
         if guards and self._with_run_files:

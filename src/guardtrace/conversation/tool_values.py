@@ -58,7 +58,7 @@ class ToolValues:
     def _refuse_if_ours(self, placeholder: str, label: str) -> None:
         """Text such as `[Step_1]` is no placeholder of a check whose labels are known."""
         for check in self._checks:
-            if check.labels is None or label in check.labels:
+            if check.labels is None or label.lower() in map(str.lower, check.labels):
                 violation = GuardrailViolation(
                     f"Guardrail {check.name!r} blocked the run",
                     "a placeholder in the tool's arguments is unknown, or stands for more than one value",

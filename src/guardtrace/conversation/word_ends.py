@@ -15,11 +15,11 @@ def may_end_a_word(text: str) -> bool:
     return _WORD_END.search(text) is not None
 
 
-def finished_length(text: str, at: int | None = None) -> int:
-    """The last place, up to `at` or the text's end, that lies in no word and in no link."""
+def finished_length(text: str) -> int:
+    """The last place in the text that lies in no word and in no link."""
     from guardtrace._local.links import link_spans  # Its patterns take a while to compile.
 
-    end = _after_last_word_end(text, len(text) if at is None else at)
+    end = _after_last_word_end(text, len(text))
     for start, stop in reversed(link_spans(text)):
         if start < end <= stop and (end < stop or stop == len(text)):
             end = _after_last_word_end(text, start)

@@ -5,10 +5,10 @@ import inspect
 import logging
 import uuid
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, Protocol
 
 from uipath.core.guardrails import GuardrailValidationResult, GuardrailValidationResultType
 from uipath.platform import guardrails as uipath
@@ -23,6 +23,12 @@ from guardtrace.guards.request import Host, Request
 from guardtrace.telemetry.facts import ActionKind
 from guardtrace.telemetry.recorder import logger
 from guardtrace.verdict import Finding, Verdict
+
+
+class Judge(Protocol):
+    async def __call__(self, check: Check, value: Any, text: str | None, *, blocks: bool) -> Verdict | None:
+        """Ask a check about other data at the same place. `text` is what the data was parsed from."""
+        ...
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -42,8 +48,7 @@ class Firing:
     verdict: Verdict
     request: Request
     host: Host
-    judge: Callable[[Check, Any, str | None, bool], Awaitable[Verdict | None]]
-    """Asks a check about other data, and its text, at the same place. With True, a violation blocks."""
+    judge: Judge
     recalled: bool
     """Whether the verdict is the one from before a pause."""
     located: dict[int, tuple[Finding, ...]]

@@ -1,9 +1,10 @@
 """Finds the values that a conversation has masked before, however many there are, in one pass."""
 
 import json
+import re
 import threading
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 from urllib.parse import quote
 
 from ahocorasick_rs import AhoCorasick
@@ -11,6 +12,8 @@ from ahocorasick_rs import AhoCorasick
 from guardtrace._core.payload import well_formed
 
 T = TypeVar("T")
+_ESCAPE: Final = re.compile(r"(?:\\[nrt]|%[0-9A-Fa-f]{2})\Z")
+_WORDS: Final = re.compile(r"[^\d@/:]+")
 
 
 class KnownValues(Generic[T]):
@@ -49,8 +52,8 @@ class KnownValues(Generic[T]):
 class Search(Generic[T]):
     """Finds each value as it is, escaped for JSON, and percent-encoded, in any letter case.
 
-    A value of one word, such as the name Will, is not found in lower case or inside a longer word. No value
-    is found inside a longer number.
+    A value made of words is not found inside longer words, and one of a single word, such as the name Will,
+    not in lower case. No value is found inside a longer number.
     """
 
     def __init__(self, by_spelling: dict[str, list[tuple[str, T]]], size: int) -> None:
@@ -88,13 +91,13 @@ def _in_lower_case(text: str) -> str:
 def _is_at(value: str, text: str, start: int, end: int) -> bool:
     """Whether a match in lower case is the value itself, and no part of something longer."""
     found, after = text[start:end], text[end : end + 1]
-    follows_escape = text[max(start - 2, 0) : start] in ("\\n", "\\r", "\\t")
-    before = "" if follows_escape else text[max(start - 1, 0) : start]
-    if (before.isdigit() and found[0].isdigit()) or (found[-1].isdigit() and after.isdigit()):
+    before = "" if _ESCAPE.search(text, max(start - 3, 0), start) else text[max(start - 1, 0) : start]
+    edges = [(before, found[0]), (after, found[-1])]
+    if any(outside.isdigit() and inside.isdigit() for outside, inside in edges):
         return False
-    if not (found.isalpha() and _has_case(found)):
-        return True
-    return found in (value, value.upper(), value.title()) and not (_has_case(before) or _has_case(after))
+    if _WORDS.fullmatch(value) and any(_has_case(outside) and _has_case(inside) for outside, inside in edges):
+        return False
+    return not found.isalpha() or found in (value, value.upper(), value.title())
 
 
 def _has_case(text: str) -> bool:

@@ -28,7 +28,11 @@ def is_value_of(check: Check, masked: MaskedValue) -> bool:
 
 
 class Masker:
-    def __init__(self, check: Check, placeholders: Placeholders, io: Awaiting) -> None:
+    def __init__(
+        self, check: Check, placeholders: Placeholders, io: Awaiting, instructions: Sequence[str] = ()
+    ) -> None:
+        """`instructions` are the agent's own. The model was given them, though no check has read them."""
+        self._instructions = instructions
         self.placeholders = placeholders
         self.reads_files = check.applies_to != "prompts"
         self._check = check
@@ -48,7 +52,10 @@ class Masker:
         self.placeholders.reserve(text)
 
         def placeholder_for(label: str, value: str) -> str:
-            return self.placeholders.for_value(label, value, source, self._check.name)
+            was_given = source == "model" and any(value in each for each in self._instructions)
+            return self.placeholders.for_value(
+                label, value, "context" if was_given else source, self._check.name
+            )
 
         masked = replaced(piece, text, spans, placeholder_for)
         return piece if masked is None and not findings else masked

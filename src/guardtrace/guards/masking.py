@@ -66,7 +66,9 @@ class MaskAction(Action):
         masked = await _mask_known_values(firing, masker, masked)
         if check.locator:
             texts = [each.text for each in firing.masked_files.values()]
-            await firing.judge(check, Parts((*pieces_of(masked), *texts)) if texts else masked, None, True)
+            await firing.judge(
+                check, Parts((*pieces_of(masked), *texts)) if texts else masked, None, blocks=True
+            )
         return masked
 
     async def apply_to_known_values(self, firing: Firing) -> Any:
@@ -77,7 +79,7 @@ class MaskAction(Action):
 async def _masker(firing: Firing) -> Masker:
     # A search must use up no numbers. History gets them later, in the conversation's order.
     placeholders = Placeholders() if firing.request.is_search else await firing.host.placeholders()
-    return Masker(firing.check, placeholders, firing.host.io)
+    return Masker(firing.check, placeholders, firing.host.io, firing.request.instructions)
 
 
 def _suspect_files(firing: Firing) -> list[tuple[Inline, bool]]:
@@ -96,7 +98,7 @@ def _suspect_files(firing: Firing) -> list[tuple[Inline, bool]]:
 async def _locate(firing: Firing, data: Any, text: str | None) -> Sequence[Finding]:
     if not to_text(data):
         return ()
-    verdict = await firing.judge(firing.check.locator or firing.check, data, text, False)
+    verdict = await firing.judge(firing.check.locator or firing.check, data, text, blocks=False)
     if verdict is not None and not verdict and not verdict.findings:
         raise firing.blocked(detail=_NOT_LOCATED)
     return verdict.findings if verdict is not None else ()

@@ -75,6 +75,8 @@ class Request:
     """In place of `source`, for the first pieces of the data."""
     file_sources: Mapping[str, Source] = field(default_factory=dict)
     """By key, who gave each file that is a block of a message, and so can be replaced."""
+    instructions: Sequence[str] = ()
+    """The agent's fixed system prompt."""
     shown_to_reviewer: ReviewedData | None = None
 
     def source_of(self, piece: int) -> Source:

@@ -3,8 +3,9 @@
 import bisect
 import operator
 import re
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final
+from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import orjson
 
@@ -18,6 +19,7 @@ _UNSETTLED: Final = re.compile(r"(?:\[\w{1,64}_[0-9]{1,9}\][!-~]{0,255}+)?(?:\[\
 _LONGEST_UNSETTLED: Final = 420
 _MAX_NESTING: Final = 8
 Span = tuple[int, int]
+T = TypeVar("T")
 
 
 class Restorer:
@@ -36,15 +38,26 @@ class Restorer:
 
     def in_texts(self, texts: Sequence[str]) -> list[str]:
         """For the texts of one answer, which a reader sees joined. Nothing is restored inside a link."""
-        stream = AnswerStream(self)
-        return [stream.feed(text, is_last=number == len(texts)) for number, text in enumerate(texts, 1)]
+        stream: AnswerStream[None] = AnswerStream(self)
+        for text in texts:
+            stream.feed(None, text)
+        return [piece.text for piece in stream.take(has_ended=True)]
 
     def in_data(self, data: Any) -> Any:
         """As `in_texts`, for each string of a structure. The same object if nothing is restored."""
         return map_strings(data, lambda text: self.in_texts([text])[0])
 
 
-class AnswerStream:
+class Piece(NamedTuple, Generic[T]):
+    """Some of an answer's text, with the chunk or block that it came in."""
+
+    origin: T
+    text: str
+    is_whole: bool = True
+    """False if more of the same origin is to come."""
+
+
+class AnswerStream(Generic[T]):
     """Restores a text that comes in pieces. Only a placeholder waits, until its word has ended."""
 
     def __init__(self, restorer: Restorer) -> None:
@@ -52,21 +65,32 @@ class AnswerStream:
         self._masked = ""
         self._restored = ""
         """This and `_masked` are the text that has been given out."""
-        self._waiting = ""
+        self._waiting: deque[Piece[T]] = deque()
 
-    def feed(self, piece: str, is_last: bool = False) -> str:
-        """The text that can be shown now."""
-        text = self._waiting + piece
-        unsettled = None if is_last else _UNSETTLED.search(text, max(len(text) - _LONGEST_UNSETTLED, 0))
-        end = unsettled.start() if unsettled else len(text)
-        settled, self._waiting = text[:end], text[end:]
-        restored = self._restore(settled) if "[" in settled else settled
+    def feed(self, origin: T, text: str) -> None:
+        self._waiting.append(Piece(origin, text))
+
+    def take(self, has_ended: bool = False) -> list[Piece[T]]:
+        """What can be shown now, in order. A value goes to the piece in which its placeholder began."""
+        text = "".join(piece.text for piece in self._waiting)
+        unsettled = None if has_ended else _UNSETTLED.search(text, max(len(text) - _LONGEST_UNSETTLED, 0))
+        settled = text[: unsettled.start()] if unsettled else text
+        values = self._values_in(settled) if "[" in settled else {}
+        pieces, start = [], 0
+        while self._waiting and start + len(self._waiting[0].text) <= len(settled):
+            origin, own, _ = self._waiting.popleft()
+            pieces.append(Piece(origin, _with_values(settled, values, start, start + len(own))))
+            start += len(own)
+        if start < len(settled):
+            origin, own, _ = self._waiting[0]
+            self._waiting[0] = Piece(origin, own[len(settled) - start :])
+            pieces.append(Piece(origin, _with_values(settled, values, start, len(settled)), is_whole=False))
         self._masked += settled
-        self._restored += restored
-        return restored
+        self._restored += "".join(piece.text for piece in pieces)
+        return pieces
 
-    def _restore(self, text: str) -> str:
-        """A value in a link would reach that link's host."""
+    def _values_in(self, text: str) -> dict[Span, str]:
+        """By where its placeholder stands, each value that may be restored. In a link, none may."""
         is_json = (self._masked[:64] + text[:64]).lstrip().startswith(("{", '["', "[{"))
         values = {
             match.span(): value
@@ -74,18 +98,18 @@ class AnswerStream:
             if (value := written(self._restorer.value_for(match[0]), is_json))
         }
         if not values:
-            return text
+            return values
         links = _links_in(text, after=self._masked)
         values = {span: value for span, value in values.items() if not _overlapping(links, span)}
-        restored, places = _with_values(text, values)
         # A restored value may begin a link that goes on with another.
-        links = _links_in(restored, after=self._restored)
-        kept = {
-            span: value
-            for (span, value), (start, end) in zip(values.items(), places, strict=True)
-            if all(start <= first and last <= end for first, last in _overlapping(links, (start, end)))
-        }
-        return restored if len(kept) == len(values) else _with_values(text, kept)[0]
+        links = _links_in(_with_values(text, values, 0, len(text)), after=self._restored)
+        outside_links, growth = {}, 0
+        for (start, end), value in values.items():
+            place = start + growth, start + growth + len(value)
+            growth += len(value) - (end - start)
+            if all(place[0] <= first and last <= place[1] for first, last in _overlapping(links, place)):
+                outside_links[start, end] = value
+        return outside_links
 
 
 def map_strings(data: Any, change: Callable[[str], str], depth: int = 0) -> Any:
@@ -112,14 +136,14 @@ def written(value: str | None, is_json: bool) -> str | None:
     return orjson.dumps(well_formed(value)).decode()[1:-1] if value and is_json else value
 
 
-def _with_values(text: str, values: Mapping[Span, str]) -> tuple[str, list[Span]]:
-    """The text with each value in place of its span, and where each value then lies."""
-    pieces, places, done, growth = [], [], 0, 0
-    for (start, end), value in values.items():
-        pieces += [text[done:start], value]
-        places.append((start + growth, start + growth + len(value)))
-        done, growth = end, growth + len(value) - (end - start)
-    return "".join([*pieces, text[done:]]), places
+def _with_values(text: str, values: Mapping[Span, str], start: int, end: int) -> str:
+    """This part of the text, with the value of each placeholder that begins in it."""
+    pieces, done = [], start
+    for (first, last), value in values.items():
+        if first < end and last > start:
+            pieces += [text[done:first], value] if first >= start else []
+            done = last
+    return "".join([*pieces, text[done:end]])
 
 
 def _links_in(text: str, after: str) -> list[Span]:

@@ -278,7 +278,7 @@ class _GuardCall:
                 "model or tool with guardrail(), or list middleware that edits tool calls before the guards"
             )
 
-    async def _judge(self, check: Check, value: Any, text: str | None, blocks: bool) -> Verdict | None:
+    async def _judge(self, check: Check, value: Any, text: str | None, *, blocks: bool) -> Verdict | None:
         action = BlockAction(detail="the data is still flagged after masking")
         guard = self.guard.changed(check=check, action=action, on_error="raise", on_degraded="allow")
         attachments = [

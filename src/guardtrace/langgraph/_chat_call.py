@@ -15,6 +15,7 @@ from guardtrace.conversation.message_check import MessageCheck
 from guardtrace.conversation.model_call import ModelCall
 from guardtrace.errors import STOPS, ConfigError, GuardrailViolation
 from guardtrace.guards.guard import Guard
+from guardtrace.guards.placeholders import PLACEHOLDER
 from guardtrace.guards.question import inside_a_guard
 from guardtrace.guards.restoring import Restorer
 from guardtrace.langgraph._ambient import ambient, with_ambient
@@ -134,10 +135,20 @@ class ChatCall(ModelCall):
         last = self.prompt.messages[-1] if self.prompt.messages else None
         if last is not None and last.type == "tool" and last.text.startswith("Error"):
             is_repeat = [call["name"] for each in checked for call in each.tool_calls] == [last.name]
-            if is_repeat and any(result.located for result in self.context.results):
+            was_masked = any(result.located for result in self.context.results)
+            has_placeholder = self.context.restores and any(
+                map(PLACEHOLDER.search, self.context.texts_of(checked))
+            )
+            if is_repeat and (
+                was_masked or (has_placeholder and last.name not in self.tool_names and self.agent_step)
+            ):
                 self.context.graph_run.invalid_answers += 1
                 if self.context.graph_run.invalid_answers >= _MAX_INVALID_ANSWERS:
                     self.block_if_rewrite_broke_schema()
+                    raise ConfigError(
+                        "the answer's schema rejects a placeholder, and it is checked before values are "
+                        "restored; declare that field as a plain string"
+                    )
         return checked
 
     def block_if_rewrite_broke_schema(self) -> None:

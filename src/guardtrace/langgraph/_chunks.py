@@ -82,8 +82,16 @@ class LangChainChunks(ChunkFormat):
         return _bare_chunk(like.message, [text if place is None else {**place, "text": text}])
 
     def with_text(self, chunk: ChatGenerationChunk, text: str) -> ChatGenerationChunk:
-        texts = iter([text])  # If the chunk has several blocks of text, the first takes it all.
-        return _with_content(chunk, _map_texts(chunk.message.content, lambda _: next(texts, "")))
+        return _with_content(chunk, _map_texts(chunk.message.content, lambda _: text))
+
+    def with_one_text_each(self, chunk: ChatGenerationChunk) -> list[ChatGenerationChunk]:
+        blocks = chunk.message.content
+        if isinstance(blocks, str) or sum(1 for block in blocks if _text_of(block)) < 2:
+            return [chunk]
+        return [
+            *(_bare_chunk(chunk.message, [block]) for block in blocks[:-1]),
+            _with_content(chunk, blocks[-1:]),
+        ]
 
     def ends_text(self, chunk: ChatGenerationChunk) -> bool:
         return getattr(chunk.message, "chunk_position", None) == "last" or self.waits_for_last_check(chunk)
@@ -99,9 +107,8 @@ class LangChainChunks(ChunkFormat):
         sent: Sequence[ChatGenerationChunk],
     ) -> list[ChatGenerationChunk]:
         whole, lengths = as_chunk(checked[0]), iter([sum(len(each.text) for each in sent)])
-        return [
-            _with_content(whole, _map_texts(whole.message.content, lambda text: text[next(lengths, 0) :]))
-        ]
+        rest = _map_texts(whole.message.content, lambda text: text[next(lengths, 0) :])
+        return [_with_content(whole, rest)]
 
 
 CHUNKS: Final = LangChainChunks()

@@ -43,10 +43,9 @@ class _Guarded:
         with contextlib.suppress(NameError, TypeError):  # Names that exist only for a type checker.
             hints = typing.get_type_hints(function, include_extras=True)
         returns = hints.pop("return", None)
-        for_tools = all(
-            guard.applies("tool", tool=self._name) or guard.restores_in(self._name) for guard in guards
-        )
-        for_models = any(guard.windows or guard.run_in_parallel for guard in guards)
+        others = [guard for guard in guards if not guard.restores_in(self._name)]
+        for_tools = all(guard.applies("tool", tool=self._name) for guard in others)
+        for_models = any(guard.windows or guard.run_in_parallel for guard in others)
         self._is_factory = _is_class(returns, RUNNABLE_RESULTS) or for_models or not for_tools
         if self._is_factory and _is_class(returns, _PLAIN):
             raise self._no_factory()

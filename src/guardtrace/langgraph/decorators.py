@@ -100,7 +100,7 @@ class Decorator:
     def _make_class(self, kind: Any) -> Any:
         base, guards = self._stacked(kind)
         if issubclass(base, BaseTool):
-            for guard in guards:
+            for guard in (each for each in guards if not each.restores):  # A model may share such a guard.
                 guard.require_no_model("on a tool")
             made: type = guarded_tool_class(base, guards)
         else:

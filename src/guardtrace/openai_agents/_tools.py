@@ -15,7 +15,7 @@ from guardtrace._core.payload import to_text
 from guardtrace.conversation.blocks import is_blocks
 from guardtrace.conversation.model_call import ModelCall
 from guardtrace.conversation.tool_call import ToolCall
-from guardtrace.errors import STOPS, GuardrailViolation
+from guardtrace.errors import STOPS, ConfigError, GuardrailViolation
 from guardtrace.openai_agents import _undocumented
 from guardtrace.openai_agents._runs import Runs
 
@@ -23,6 +23,15 @@ from guardtrace.openai_agents._runs import Runs
 def guarded_tool(runs: Runs, tool: FunctionTool, guarded_agent: Callable[[Any], Agent[Any]]) -> FunctionTool:
     if runs in (guarded_by := getattr(tool, "guarded_by", ())):
         return tool
+    if (
+        tool.needs_approval
+        and runs.thread is None
+        and any(each.restores_in(tool.name) for each in runs.guards)
+    ):
+        raise ConfigError(
+            f"the tool {tool.name!r} runs after an approval, in a new run that would not know the masked "
+            "values; give guard_agent a `thread`"
+        )
     if agent := _undocumented.agent_of(tool):
         tool = _running(tool, guarded_agent(agent))
     guarded, needs_approval = copy.copy(tool), tool.needs_approval
