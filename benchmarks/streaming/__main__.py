@@ -28,12 +28,13 @@ def main():
     parser.add_argument(
         "--peers",
         type=Path,
-        default=Path.home() / ".cache" / "guardtrace" / "peers",
+        default=peers.FOLDER,
         help="a folder with the virtual environments `nemoguardrails` and `litellm`; missing ones are made",
     )
     parser.add_argument("--quick", action="store_true", help="no peers, and no target that depends on speed")
     options = parser.parse_args()
-    pythons = {name: peers.environment(options.peers, name) for name in peers.VERSIONS if not options.quick}
+    needed = {} if options.quick else peers.REQUIREMENTS
+    pythons = {name: peers.environment(options.peers, name, pinned) for name, pinned in needed.items()}
     isolate()
     targets = asyncio.run(measure(pythons, options.quick))
     print(targets_markdown(targets))

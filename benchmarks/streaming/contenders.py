@@ -61,8 +61,11 @@ async def nemo(lane, python):
 
 @contextlib.asynccontextmanager
 async def litellm(lane, python):
+    judges = {
+        mode: {"guardrail": "litellm_judge.Judge", "mode": mode} for mode in ("during_call", "post_call")
+    }
     async with (
-        peers.litellm_proxy(python, lane) as url,
+        peers.litellm_proxy(python, lane.url, judges) as url,
         langchain(lane, "model", "async", "unguarded", url=url) as contender,
     ):
         yield contender

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import uuid
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -11,7 +12,6 @@ from aiohttp import web
 from benchmarks.streaming.scenario import Scenario, is_flagged
 
 HOST = "127.0.0.1"
-_HEAD = {"id": "chatcmpl-1", "created": 0, "model": "writer"}
 
 
 @dataclass
@@ -26,14 +26,14 @@ class Lane:
         return is_flagged(text)
 
 
-class Mocks:
-    def __init__(self):
-        self._lanes = []
+class Server:
+    """Serves `handlers`, by path, on a free port of loopback."""
+
+    def __init__(self, handlers):
         self._socket = socket.create_server((HOST, 0))
         self.url = f"http://{HOST}:{self._socket.getsockname()[1]}"
         app = web.Application()
-        app.router.add_post("/{lane}/v1/chat/completions", self._chat)
-        app.router.add_post("/{lane}/tenant/agentsruntime_/api/execution/guardrails/validate", self._validate)
+        app.add_routes(web.post(path, handler) for path, handler in handlers.items())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
 
     async def __aenter__(self):
@@ -43,6 +43,17 @@ class Mocks:
 
     async def __aexit__(self, *exc_info):
         await self._runner.cleanup()
+
+
+class Mocks(Server):
+    def __init__(self):
+        super().__init__(
+            {
+                "/{lane}/v1/chat/completions": self._chat,
+                "/{lane}/tenant/agentsruntime_/api/execution/guardrails/validate": self._validate,
+            }
+        )
+        self._lanes = []
 
     def lane(self):
         self._lanes.append(Lane(f"{self.url}/{len(self._lanes)}"))
@@ -56,22 +67,37 @@ class Mocks:
         lane, body = self._lanes[int(request.match_info["lane"])], await request.json()
         if body["model"] == "judge":
             flagged = await lane.judge(body["messages"][-1]["content"])
-            message = {"role": "assistant", "content": "Yes" if flagged else "No"}
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
-            return web.json_response({**_HEAD, "object": "chat.completion", "choices": [choice]})
-        scenario, now = lane.scenario, asyncio.get_running_loop().time
-        start, response = now(), web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        with contextlib.suppress(ConnectionError):  # A guard has hung up.
-            await response.prepare(request)
-            for number, token in enumerate(scenario.tokens):
-                await asyncio.sleep(start + scenario.first_token + number / scenario.rate - now())
-                await response.write(_event({"role": "assistant", "content": token}))
-            await response.write(_event({}, "stop") + b"data: [DONE]\n\n")
-        return response
+            return whole_reply({"content": "Yes" if flagged else "No"})
+        scenario = lane.scenario
+        deltas = [{"content": token} for token in scenario.tokens]
+        return await streamed_reply(request, deltas, scenario.first_token, scenario.rate)
 
 
-def _event(delta, finish_reason=None):
+def whole_reply(message, finish_reason="stop"):
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish_reason}
+    return web.json_response({**_head(), "object": "chat.completion", "choices": [choice]})
+
+
+async def streamed_reply(request, deltas, first_token, rate, finish_reason="stop"):
+    """The first delta comes after `first_token` seconds, and the others at `rate` a second."""
+    head, now = _head(), asyncio.get_running_loop().time
+    start, response = now(), web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    with contextlib.suppress(ConnectionError):  # A guard has hung up.
+        await response.prepare(request)
+        for number, delta in enumerate(deltas):
+            await asyncio.sleep(start + first_token + number / rate - now())
+            await response.write(_event(head, {"role": "assistant", **delta}))
+        await response.write(_event(head, {}, finish_reason) + b"data: [DONE]\n\n")
+    return response
+
+
+def _head():
+    """A thread keeps only one message for each id."""
+    return {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": "writer"}
+
+
+def _event(head, delta, finish_reason=None):
     choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
     return (
-        f"data: {json.dumps({**_HEAD, 'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode()
+        f"data: {json.dumps({**head, 'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode()
     )

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,10 +11,11 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmarks.streaming.mocks import HOST
-from benchmarks.streaming.processes import running
+from benchmarks.streaming.processes import free_port, running
 from benchmarks.streaming.scenario import KEY
 
-VERSIONS = {"nemoguardrails": "0.24.1", "litellm": "1.115.1"}
+FOLDER = Path.home() / ".cache" / "guardtrace" / "peers"
+REQUIREMENTS = {"nemoguardrails": ["nemoguardrails==0.24.1"], "litellm": ["litellm==1.115.1"]}
 OFFLINE = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
@@ -35,8 +35,8 @@ OFFLINE = {
 """No usage reports, and no downloads."""
 
 
-def environment(folder, package):
-    """The Python of `folder/package`. That is made unless it is there."""
+def environment(folder, package, pinned):
+    """The Python of `folder/package`. That is made, with the requirements `pinned`, unless it is there."""
     home = Path(folder, package).absolute()
     python, unfinished = home / "bin" / "python", home / "unfinished"
     if python.exists() and not unfinished.exists():
@@ -46,14 +46,14 @@ def environment(folder, package):
     venv.create(home, symlinks=True, with_pip=not uv)
     unfinished.touch()
     pip = [uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]
-    pinned = f"{package}=={VERSIONS[package]}"
-    subprocess.run([*pip, "--quiet", pinned], check=True)
+    subprocess.run([*pip, "--quiet", *pinned], check=True)
     if package == "litellm":
-        # Its `proxy` extra does not always resolve. The proxy runs without LiteLLM's own add-ons.
+        # Its `proxy` extra does not always resolve. The proxy runs without LiteLLM's own add-ons,
+        # and with any version of the library for single sign-on.
         extra = [each for each in _installed(python, package).requires if "extra == 'proxy'" in each]
         needed = [each.replace("extra == 'proxy'", "python_version > '3'") for each in extra]
-        others = [each for each in needed if not each.startswith("litellm")]
-        subprocess.run([*pip, "--quiet", pinned, *others], check=True)
+        others = [each for each in needed if not each.startswith(("litellm", "fastapi-sso"))]
+        subprocess.run([*pip, "--quiet", *pinned, *others, "fastapi-sso"], check=True)
     unfinished.unlink()
     return python
 
@@ -68,24 +68,22 @@ def _installed(python, package):
 
 
 @contextlib.asynccontextmanager
-async def litellm_proxy(python, lane):
-    """Yields its base URL."""
-    model = {"model": "openai/writer", "api_base": f"{lane.url}/v1", "api_key": "unused"}
-    judge = {"guardrail": "litellm_judge.Judge", "default_on": True}
+async def litellm_proxy(python, url, guardrails):
+    """Yields its base URL. `url` is that of the mocks, and `guardrails` has each one's settings by name."""
+    model = {"model": "openai/writer", "api_base": f"{url}/v1", "api_key": "unused"}
     config = {
         "model_list": [{"model_name": "writer", "litellm_params": model}],
         "guardrails": [
-            {"guardrail_name": mode, "litellm_params": {**judge, "mode": mode}}
-            for mode in ("during_call", "post_call")
+            {"guardrail_name": name, "litellm_params": {**settings, "default_on": True}}
+            for name, settings in guardrails.items()
         ],
         "general_settings": {"master_key": KEY},
     }
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(Path(__file__).with_name("litellm_judge.py"), folder)
         (path := Path(folder, "config.yaml")).write_text(json.dumps(config))
         command = [python.with_name("litellm"), "--config", path, "--host", HOST, "--port", port]
-        async with running("LiteLLM's proxy", command, {**OFFLINE, "JUDGE_URL": lane.url}, folder) as proxy:
+        async with running("LiteLLM's proxy", command, {**OFFLINE, "JUDGE_URL": url}, folder) as proxy:
             await proxy.listening(HOST, port)
             yield f"http://{HOST}:{port}/v1"

@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import json
 import os
+import socket
 import tempfile
 from pathlib import Path
+
+from benchmarks.streaming.mocks import HOST
 
 _ROOT = Path(__file__).parents[2]
 _PATIENCE = 180
@@ -15,9 +18,9 @@ class Child:
     def __init__(self, name, process, log):
         self._name, self._process, self._log = name, process, log
 
-    async def ask(self):
-        """Have a reader read one answer."""
-        self._process.stdin.write(b"\n")
+    async def ask(self, **request):
+        """Send one line of JSON, and read one."""
+        self._process.stdin.write(f"{json.dumps(request)}\n".encode())
         line = await asyncio.wait_for(self._process.stdout.readline(), _PATIENCE)
         if not line:
             raise self.failure("has ended")
@@ -34,6 +37,11 @@ class Child:
     def failure(self, what):
         self._log.seek(0)
         return RuntimeError(f"{self._name} {what}. The end of its log:\n{self._log.read()[-3000:]}")
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,1 @@
+"""Masks that are undone, beside piighost, LiteLLM and LangChain's PIIMiddleware."""
