@@ -1,4 +1,4 @@
-"""Presidio's two endpoints for LiteLLM, on its real email recognizer and anonymizer. Arguments: host, port."""
+"""Presidio's endpoints for LiteLLM, on its real email recognizer and anonymizer. Arguments: host, port."""
 
 import json
 import sys
