@@ -41,7 +41,7 @@ async def measure(pythons, quick):
     lines = [[name, *(each.words for each in row.values())] for name, row in outcomes.items()]
     show(f"### Four cases\n\n{grid(['', *outcomes['guardtrace']], lines)}")
 
-    first_tokens = await (first_token.measure(1, rate=4000) if quick else first_token.measure(15, rate=250))
+    first_tokens = await (first_token.measure(1, rate=4000) if quick else first_token.measure(15, rate=400))
     show(first_tokens.markdown())
     show((await (turn_cpu.measure([8], 1) if quick else turn_cpu.measure([8, 2000], 9))).markdown())
     show((await (large_result.measure(100, 1) if quick else large_result.measure(50_000, 3))).markdown())
@@ -51,8 +51,8 @@ async def measure(pythons, quick):
         return sum(each.is_right == is_right for each in outcomes[name].values())
 
     targets = [
-        Target("Columns in which guardtrace goes wrong", count("guardtrace", False), "at most", 0, ""),
-        Target("Columns in which no mask passes for right", count("No mask", True), "at most", 0, ""),
+        Target("Columns that guardtrace gets wrong", count("guardtrace", False), "at most", 0, ""),
+        Target("Columns that are right without a mask", count("No mask", True), "at most", 0, ""),
     ]
     added = max(row["Pre adds"] for row in first_tokens.rows.values())
     return targets if quick else [*targets, Target("Added to the first token", added, "at most", 10, " ms")]

@@ -48,7 +48,7 @@ class Turn:
         if not self.recipients:
             return f"stopped by `{self.error}`" if self.error else "not sent"
         if self.recipients == [self.address]:
-            return "right"
+            return "delivered"
         return "to the wrong person" if self.recipients[0].endswith(_DOMAIN) else "to a placeholder"
 
 
@@ -112,10 +112,10 @@ def _shown_by(turn, moment):
 def _tool_arguments(conversations):
     deliveries = {way: turn.delivery() for way, (turn,) in conversations.items()}
     if len(kinds := set(deliveries.values())) == 1:
-        words = f"mail {deliveries['whole']}"
+        words = deliveries["whole"]
     else:
-        words = "mail " + ", ".join(f"{delivery} if {way}" for way, delivery in deliveries.items())
-    return _outcome(words, kinds == {"right"}, [turn for (turn,) in conversations.values()])
+        words = ", ".join(f"{delivery} if {way}" for way, delivery in deliveries.items())
+    return _outcome(words, kinds == {"delivered"}, [turn for (turn,) in conversations.values()])
 
 
 def _mails(turns):
@@ -127,7 +127,7 @@ def _mails(turns):
         words += "; a person's placeholder changes"
     if len(used) > len({placeholder for _, placeholder in used}):
         words += "; two people share a placeholder"
-    return _outcome(words, set(counts) == {"right"}, turns)
+    return _outcome(words, set(counts) == {"delivered"}, turns)
 
 
 def _outcome(words, is_right, turns):

@@ -1,5 +1,6 @@
 """Starts two workers for each contender, and for LiteLLM a proxy for each worker."""
 
+import asyncio
 import contextlib
 import sys
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ async def start(stack, model_url, pythons):
     for scope in ("both", "input"):
         guardrails = {"presidio": _litellm_settings(presidio, scope)}
         proxies = [peers.litellm_proxy(pythons["litellm"], model_url, guardrails) for _ in workers]
-        urls = [await stack.enter_async_context(each) for each in proxies]
+        urls = await asyncio.gather(*map(stack.enter_async_context, proxies))
         field[f"{name}, scope `{scope}`"] = Contender("no_mask", workers, urls)
 
     field[f"LangChain {version('langchain')}, `PIIMiddleware`"] = Contender("langchain", workers, direct)

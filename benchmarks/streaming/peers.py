@@ -45,7 +45,8 @@ def environment(folder, package, pinned):
     uv = shutil.which("uv")
     venv.create(home, symlinks=True, with_pip=not uv)
     unfinished.touch()
-    pip = [uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]
+    with_uv = [uv, "pip", "install", "--compile-bytecode", "--python", python]
+    pip = with_uv if uv else [python, "-m", "pip", "install"]
     subprocess.run([*pip, "--quiet", *pinned], check=True)
     if package == "litellm":
         # Its `proxy` extra does not always resolve. The proxy runs without LiteLLM's own add-ons,
