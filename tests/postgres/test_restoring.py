@@ -15,7 +15,8 @@ from tests.restoring.oracle import FOREIGN, LEAK, MISSING, STORED, WRONG
 from tests.restoring.scenario import Scenario, deployed
 from tests.restoring.settings import TOOLS, Request
 
-SEEDS = range(18)
+SEEDS = [*range(18), 20, 49, 69]
+"""Each form with a store and without, and then some seeds that have found faults."""
 MUST_HAPPEN = [
     *(f"kills at a {point}" for point in ("model", "chunk", "reader", "tool", "write")),
     *(f"histories {way}" for way in ("trimmed", "summarised", "summarised by middleware")),

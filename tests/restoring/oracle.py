@@ -154,6 +154,8 @@ class Oracle:
                 self.fault(STORED, place, repr(row[max(at[0] - 120, 0) : at[0] + 60]))
 
     def _kinds_of(self, number):
+        if number >= len(self.notes):  # Another thread's.
+            return set()
         note = self.notes[number]
         if note.tool not in (*self.settings.email_tools, *self.settings.person_tools):
             return set() if note.tool else {"answers"}
