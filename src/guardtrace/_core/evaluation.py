@@ -60,7 +60,8 @@ class Evaluation:
         self.input_length = 0
         self.fell_back = False
         self._environment = environment
-        self._timeout = timeout or environment.timeout
+        self.timeout = timeout or environment.timeout
+        """What the caller or the client set. None leaves it to the check."""
         self.recording = Recording(
             environment.recorder,
             Subject(
@@ -81,7 +82,7 @@ class Evaluation:
     @property
     def seconds(self) -> float:
         """How long a remote check may take."""
-        return self._timeout or (FILES_SECONDS if self.files.answers else TEXT_SECONDS)
+        return self.timeout or (FILES_SECONDS if self.files.answers else TEXT_SECONDS)
 
     def connection(self, kind: type[T]) -> T:
         found: T = self._environment.connections[kind]

@@ -98,6 +98,7 @@ class PromptCheck:
         if beside and parallel == "start":
             await self._start_parallel(beside, history.unjudged_system)
         context.note_own(self.messages)
+        await context.thread_memory.save_new_values(context.io)
         return list(self.messages)
 
     async def finish_parallel(self) -> None:

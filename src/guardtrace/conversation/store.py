@@ -80,10 +80,6 @@ class ThreadMemory:
         self._unstored_placeholders: Placeholders | None = None
         self._lock = threading.Lock()  # Parallel tool calls run in threads.
 
-    @property
-    def has_unsaved_values(self) -> bool:
-        return self._masks.has_unsaved_values
-
     async def load(self, io: Awaiting) -> None:
         if self.is_loaded or not self.is_stored:
             return
@@ -103,6 +99,11 @@ class ThreadMemory:
         async with self._masks.saving(io) as masks:
             if unsaved or masks:
                 await self._append(io, {"format": FORMAT, **unsaved, **masks})
+
+    async def save_new_values(self, io: Awaiting) -> None:
+        """Call it before their placeholders go out, since the process may not live to the call's end."""
+        if self._masks.has_unsaved_values:
+            await self.save(io)
 
     async def placeholders(self, io: Awaiting, will_restore: bool) -> Placeholders:
         if not self.is_loaded:

@@ -20,7 +20,6 @@ async def checked_stream(
 ) -> Chunks:
     """`source` streams the model's reply to a prompt. It is called again if a refusal has retries."""
     holding, restorer = [guard for _, guard in call.holding_guards], await call.answer_restorer()
-    memory = call.context.thread_memory
     # A mask follows the other guards, so that adding one does not stop an answer from streaming.
     in_windows = any(each.windows for each in holding) and all(each.windows or each.mask for each in holding)
     if (holding and not (has_reader and in_windows)) or (restorer and call.is_structured):
@@ -36,8 +35,8 @@ async def checked_stream(
             stream = restored_stream(format, stream, restorer)
     async with contextlib.aclosing(stream):
         async for chunk in stream:
-            if holding and memory.has_unsaved_values:  # The reader may leave after any chunk, and keep it.
-                await memory.save(call.context.io)
+            if holding:
+                await call.context.thread_memory.save_new_values(call.context.io)
             yield chunk
 
 
