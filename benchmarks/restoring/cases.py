@@ -80,6 +80,7 @@ class Trial:
             self._model.requests = []
             read = await contender.workers[number % workers].ask(
                 mask=contender.mask,
+                durability=contender.durability,
                 url=contender.urls[number % workers],
                 folder=self._folder,
                 thread=thread,

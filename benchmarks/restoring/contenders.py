@@ -28,6 +28,8 @@ class Contender:
     workers: list[Child]
     urls: list[str]
     """Where each worker finds the model."""
+    durability: str = "exit"
+    """With "exit", LangGraph stores only the state that a turn ends with, and not its input."""
 
 
 async def start(stack, model_url, pythons):
@@ -46,6 +48,9 @@ async def start(stack, model_url, pythons):
     }
     if not pythons:
         return field
+    field["guardtrace, default stage and durability"] = Contender(
+        "guardtrace_by_default", workers, direct, "async"
+    )
     own_workers = await two_workers(pythons["piighost"])
     name = f"piighost {peers.version(pythons['piighost'], 'piighost')}"
     field[f"{name}, default memory"] = Contender("piighost", own_workers, direct)

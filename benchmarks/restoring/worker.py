@@ -32,11 +32,15 @@ async def no_mask(folder):
     return []
 
 
-async def guardtrace(folder):
+async def guardtrace(folder, way="Pre"):
     from benchmarks.restoring.masks import guards
     from guardtrace.langgraph import GuardrailMiddleware
 
-    return [GuardrailMiddleware(*guards("Pre", [send_mail]))]
+    return [GuardrailMiddleware(*guards(way, [send_mail]))]
+
+
+async def guardtrace_by_default(folder):
+    return await guardtrace(folder, "Whole")
 
 
 async def langchain(folder):
@@ -66,7 +70,10 @@ async def piighost_with_sql(folder):
     return await piighost(folder, memory)
 
 
-MASKS = {each.__name__: each for each in (no_mask, guardtrace, langchain, piighost, piighost_with_sql)}
+MASKS = {
+    each.__name__: each
+    for each in (no_mask, guardtrace, guardtrace_by_default, langchain, piighost, piighost_with_sql)
+}
 _agents = {}
 
 
@@ -80,26 +87,26 @@ async def _agent(mask, url, folder):
     return _agents[folder]
 
 
-async def _pieces(agent, given, config):
-    async for chunk, _ in agent.astream(given, config, stream_mode="messages", durability="exit"):
+async def _pieces(agent, given, config, durability):
+    async for chunk, _ in agent.astream(given, config, stream_mode="messages", durability=durability):
         if isinstance(chunk, AIMessage):
             yield chunk.text
 
 
-async def turn(got, mask, url, folder, thread, text, is_streamed):
+async def turn(got, mask, durability, url, folder, thread, text, is_streamed):
     """Returns whom the tool mailed, and the class of the error that ended the turn."""
     agent, middleware = await _agent(mask, url, folder)
     given, config = {"messages": [text]}, {"configurable": {"thread_id": thread}}
     recipients.clear()
     try:
         if is_streamed:
-            pieces = _pieces(agent, given, config)
+            pieces = _pieces(agent, given, config, durability)
             if mask.startswith("piighost"):
                 pieces = middleware[0].deanonymize_stream(pieces, thread)
             async for piece in pieces:
                 got(piece)
         else:
-            got((await agent.ainvoke(given, config, durability="exit"))["messages"][-1].text)
+            got((await agent.ainvoke(given, config, durability=durability))["messages"][-1].text)
     except Exception as error:
         if not type(error).__module__.startswith(("guardtrace", "piighost")):
             raise  # It is no mask's decision, but a fault of this setup.
