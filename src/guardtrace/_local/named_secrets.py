@@ -81,10 +81,8 @@ def named_secrets(text: str) -> Iterator[Finding]:
             for match in pattern.finditer(text):
                 if not _REFERENCE.fullmatch(match[1]):
                     yield Finding("Password", *match.span(1))
-    lower, done = (
-        text.replace("\u0130", "I").lower(),
-        0,
-    )  # That letter alone grows, which would shift offsets.
+    lower = text.replace("\u0130", "I").lower()  # That letter alone grows, which would shift offsets.
+    done = 0
     for name in _NAME.finditer(lower):
         if name.start() < done or not (separator := _SEPARATOR.match(text, name.end())):
             continue

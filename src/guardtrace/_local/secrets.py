@@ -11,7 +11,8 @@ from guardtrace._local.decoding import Decoded, read_json_strings
 from guardtrace._local.findings import merged
 from guardtrace._local.key_formats import API_KEYS, PRIVATE_KEYS, TOKENS
 from guardtrace._local.named_secrets import JSON_QUOTE, is_example, named_secrets
-from guardtrace._local.spelling import PLACEHOLDER, PlainText
+from guardtrace._local.placeholder import PLACEHOLDER
+from guardtrace._local.spelling import PlainText
 from guardtrace.verdict import Finding
 
 _FORMATS: Final = {"ApiKey": API_KEYS, "Token": TOKENS, "PrivateKey": PRIVATE_KEYS}
@@ -32,7 +33,6 @@ _PEM: Final = re.compile(
     r"|Private-Lines: \d++(?:\s++[A-Za-z0-9+/=]++(?![^\s]))++"  # PuTTY.
 )
 _KEY_MATERIAL: Final = re.compile(r"[A-Za-z0-9+/]{32}")
-_PLACEHOLDER: Final = re.compile(PLACEHOLDER)
 
 
 def find_secrets(text: str) -> tuple[Finding, ...]:
@@ -73,7 +73,7 @@ def _private_keys(text: str) -> Iterator[Finding]:
 
 def _around_placeholders(found: Finding, text: str) -> Iterator[Finding]:
     """Masked text is judged again, so a placeholder is never part of a finding."""
-    placeholders = [match.span() for match in _PLACEHOLDER.finditer(text, found.start, found.end)]
+    placeholders = [match.span() for match in PLACEHOLDER.finditer(text, found.start, found.end)]
     starts = [found.start, *(end for _, end in placeholders)]
     ends = [*(start for start, _ in placeholders), found.end]
     for start, end in zip(starts, ends, strict=True):

@@ -10,8 +10,6 @@ UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u
 """Scripts whose words touch an address without a space: Thai, Lao, Burmese, Khmer, and those of East Asia."""
 MARKS: Final = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
 """Accents and Indic vowel signs, which are not word characters to `re`."""
-PLACEHOLDER: Final = r"\[\w{1,64}_[0-9]{1,9}\]"
-"""What a mask leaves in place of a value."""
 
 _INVISIBLE: Final = "\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff"
 _DASHES: Final = "\u2010-\u2013\u2212"

@@ -5,7 +5,7 @@ from typing import Final
 
 from guardtrace._core.check import Check
 from guardtrace.checks.finding_check import FindingCheck
-from guardtrace.checks.validators import _naming
+from guardtrace.checks.validators import common_fields
 from guardtrace.verdict import Finding
 
 _REVISION: Final = 1
@@ -31,4 +31,4 @@ def secrets(*, name: str = "Secrets", description: str | None = None, applies_to
         description: Shown to a reviewer.
         applies_to: `"Prompts"`, `"Files"` or `"Both"`. Left out, it is both.
     """
-    return SecretsCheck(validator="secrets", **_naming(name, description, applies_to))
+    return SecretsCheck(validator="secrets", **common_fields(name, description, applies_to))

@@ -7,7 +7,7 @@ from typing import Final
 from guardtrace._core.check import Check
 from guardtrace._core.words import as_list
 from guardtrace.checks.finding_check import FindingCheck
-from guardtrace.checks.validators import _naming
+from guardtrace.checks.validators import common_fields
 from guardtrace.errors import ConfigError
 from guardtrace.verdict import Finding
 
@@ -59,4 +59,6 @@ def urls(
                 "web's, such as 'tel:'"
             )
         allowed.add(normalised)
-    return UrlsCheck(validator="urls", allowed=frozenset(allowed), **_naming(name, description, applies_to))
+    return UrlsCheck(
+        validator="urls", allowed=frozenset(allowed), **common_fields(name, description, applies_to)
+    )

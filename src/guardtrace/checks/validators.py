@@ -66,7 +66,7 @@ def llm_judge(
         rubric = Rubric(
             rule, threshold, tuple(as_list(positive_examples or ())), tuple(as_list(negative_examples or ()))
         )
-        return model_judge(rubric, model, **_naming(name, description, applies_to))
+        return model_judge(rubric, model, **common_fields(name, description, applies_to))
     return _build(
         lambda: uipath.LLMAsJudgeValidator(
             rule,
@@ -112,7 +112,7 @@ def pii(
             each.name if isinstance(each, uipath.PIIDetectionEntity) else each for each in as_list(entities)
         ]
         named = [spelled(each, _ENTITIES) or str(each) for each in given]
-        return local_pii(named, model, **_naming(name, description, applies_to))
+        return local_pii(named, model, **common_fields(name, description, applies_to))
     return _build(
         lambda: uipath.PIIValidator(_entities(entities, uipath.PIIDetectionEntity, threshold)),
         name,
@@ -236,7 +236,7 @@ def as_check(check: AnyCheck) -> Check:
     )
 
 
-def _naming(name: str, description: str | None, applies_to: str | None) -> dict[str, Any]:
+def common_fields(name: str, description: str | None, applies_to: str | None) -> dict[str, Any]:
     """The fields that every check has, with `applies_to` read as for the service."""
     scope, source = read_scope([] if applies_to is None else [{"id": "appliesTo", "value": applies_to}])
     return {"name": name, "description": description or "", "applies_to": scope, "applies_to_source": source}

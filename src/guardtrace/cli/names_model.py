@@ -29,9 +29,8 @@ def names_model(
     from guardtrace.errors import ConfigError
 
     folder = store.folder_or_default(to)
-    logging.basicConfig(
-        level=logging.ERROR
-    )  # The quantizer warns about a step that this model does not need.
+    # The quantizer warns about a step that this model does not need.
+    logging.basicConfig(level=logging.ERROR)
     try:
         store.require_extra("huggingface_hub", "onnx", "onnxruntime", "safetensors", "tokenizers")
         from guardtrace._local.names.prepare import DEFAULT_SOURCE, prepare

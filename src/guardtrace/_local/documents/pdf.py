@@ -187,10 +187,8 @@ class _Reading(logging.Handler):
 def _children(key: str, value: Any, holder: Any) -> list[tuple[str, Any, Any]]:
     if isinstance(value, ArrayObject):
         return [(key, item, holder) for item in value]
-    if key in ("/EF", "/XObject", "/AP") and not isinstance(
-        value, StreamObject
-    ):  # Their keys are only names.
-        return [(key, item, holder) for item in value.values()]
+    if key in ("/EF", "/XObject", "/AP") and not isinstance(value, StreamObject):
+        return [(key, item, holder) for item in value.values()]  # The keys in these are only names.
     if key == "/Info":  # An author may use any key there.
         return [(name, item, value) for name, item in value.items()]
     is_signature = "/ByteRange" in value

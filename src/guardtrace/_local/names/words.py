@@ -9,9 +9,11 @@ from typing import Final, NamedTuple
 
 import regex
 
+from guardtrace._local.placeholder import PLACEHOLDER
+
 _WORD: Final = regex.compile(
+    f"(?P<placeholder> {PLACEHOLDER.pattern} )"
     r"""
-      (?P<placeholder> \[ \w{1,64} _ [0-9]{1,9} \] )
     | (?P<link> (?:https?://|www\.) [^\s"'<>]++ )
     | (?P<email> [\w.+-]{1,64}+ @ [\w-]++ (?:\.[\w-]++)++ )
     | (?P<number> \d \w*+ (?:[-.,:/\ ] \d \w*+)*+ )
