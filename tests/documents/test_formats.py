@@ -226,15 +226,6 @@ SEARCH = pii(["Email", "CreditCardNumber", "USSocialSecurityNumber", "IPAddress"
 
 
 @pytest.fixture
-def written(tmp_path):
-    def write(name, data):
-        (path := tmp_path / name).write_bytes(data)
-        return path
-
-    return write
-
-
-@pytest.fixture
 def text_of(client, written):
     async def read(name, data):
         texts = []

@@ -22,13 +22,16 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc"
 EMAILS = pii(["Email"], local=True)
 
 
-def workers():
+def workers(application=None):
     """The state of each reading process of ours, by its id. R is running."""
     found = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             state, parent = (folder / "stat").read_text().rpartition(")")[2].split()[:2]
-            if int(parent) == os.getpid() and b"documents.worker" in (folder / "cmdline").read_bytes():
+            if (
+                int(parent) == (application or os.getpid())
+                and b"documents.worker" in (folder / "cmdline").read_bytes()
+            ):
                 found[int(folder.name)] = state
     return found
 
@@ -47,15 +50,6 @@ async def until(condition):
 @pytest.fixture(scope="module")
 def slow():
     return slow_pdf()
-
-
-@pytest.fixture
-def written(tmp_path):
-    def write(name, data):
-        (path := tmp_path / name).write_bytes(data)
-        return path
-
-    return write
 
 
 @pytest.fixture
@@ -149,3 +143,49 @@ def test_an_application_is_not_imported_again_and_can_fork(written):
     assert result.stdout.split() == ["flagged", "False", "flagged", "True", "flagged", "flagged"], (
         result.stderr
     )
+
+
+def start(program, *files):
+    """Starts a program in which `status(n)` evaluates the file of that number."""
+    prelude = """
+import os, pathlib, subprocess, sys
+
+def status(number):
+    from guardtrace import GuardrailClient, pii
+    path = pathlib.Path(sys.argv[number])
+    return GuardrailClient().evaluate_sync(pii(["Email"], local=True), "", attachments=path).files[0].status
+"""
+    command = [sys.executable, "-c", prelude + textwrap.dedent(program), *files]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def test_under_gevent_an_application_that_has_read_a_file_can_start_a_process(written, page):
+    pytest.importorskip("gevent")
+    program = """
+        from gevent import monkey
+        monkey.patch_all()
+        print(status(1), subprocess.run(["true"]).returncode, status(2))
+    """
+    with start(program, page, written("b.html", EMAIL.encode())) as application:
+        try:
+            assert application.communicate(timeout=60)[0].split() == ["flagged", "0", "flagged"]
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(application.pid, signal.SIGKILL)
+
+
+async def test_a_busy_worker_ends_when_its_application_is_killed(written, slow, page):
+    with start("print(status(1), flush=True); status(2)", page, written("a.pdf", slow)) as application:
+        await asyncio.to_thread(application.stdout.readline)
+        await asyncio.sleep(1)
+        ((worker, state),) = workers(application.pid).items()
+        application.kill()
+    assert state == "R"
+
+    def has_ended():
+        try:
+            return not Path(f"/proc/{worker}/cmdline").read_bytes()
+        except OSError:
+            return True
+
+    await until(has_ended)

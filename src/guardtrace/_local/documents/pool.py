@@ -40,7 +40,6 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        """False in a forked child, to which the process does not belong."""
         return self._process.poll() is None
 
     def ask(self, request: tuple[object, ...]) -> tuple[Document, bool]:
@@ -62,6 +61,7 @@ class Pool:
     def __init__(self) -> None:
         self.slots = threading.Semaphore(MAX_WORKERS)
         self._idle: list[Worker] = []
+        self._inherited: list[Worker] = []
 
     def take(self) -> Worker:
         with contextlib.suppress(IndexError):
@@ -76,10 +76,15 @@ class Pool:
         else:
             worker.close()
 
-    def reset(self) -> None:
-        self.slots = threading.Semaphore(MAX_WORKERS)
+    def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+    def leave_workers_to_parent(self) -> None:
+        """For a forked child. Under gevent, closing a worker there would kill it, and then wait for ever."""
+        self.slots = threading.Semaphore(MAX_WORKERS)
+        self._inherited += self._idle  # If they were dropped, each would warn that it is still running.
+        self._idle = []
 
 
 class Job:
@@ -138,6 +143,6 @@ class Job:
 
 
 _pool: Final = Pool()
-atexit.register(_pool.reset)
+atexit.register(_pool.close)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)
+    os.register_at_fork(after_in_child=_pool.leave_workers_to_parent)
