@@ -145,6 +145,7 @@ HOLDING_A_VALUE = {
     "tags in a number.html": lambda: b"<p>4111 <b>11</b>11\n   <span>1111</span><!-- --> 1111</p>",
     "cells.html": lambda: f"<tr><td>7<td>{CARD}<td>12".encode(),
     "attribute.html": lambda: b'<input value="mira&#64;example.com">',
+    "not a shape.svg": lambda: f'<svg><path d="{CARD}"/></svg>'.encode(),
     "comment.html": lambda: f"<!-- {EMAIL} -->".encode(),
     "unfinished comment.html": lambda: f"<p>Hi<!-- {EMAIL}".encode(),
     "script.html": lambda: f"<script>to = '{EMAIL}'</script>".encode(),
@@ -190,6 +191,9 @@ ORDINARY = {
     "a.xlsx": lambda: xlsx_with(lambda book, sheet: sheet.write_comment("A1", "Fine")),
     "a.pptx": lambda: pptx_with(lambda slide: set_text(slide.notes_slide.notes_text_frame, "Fine")),
     "a.html": lambda: b'<!DOCTYPE html><html xmlns="http://www.w3.org/1999/xhtml"><p>Fine',
+    "icon.html": lambda: (
+        f'<svg viewBox="0 0 9 9"><path d="M0 0 Q {CARD}"/><polygon points="{CARD}"/>'.encode()
+    ),
     "a.eml": lambda: mail(attach=docx_with(), name="a.docx").as_bytes(),
     "boundary.eml": lambda: (
         b'Content-Type: multipart/mixed; boundary="=4111111111111111="\n\n'
@@ -255,6 +259,14 @@ async def test_a_file_with_a_part_that_was_not_read_is_degraded(client, written,
     verdict = await client.evaluate(SEARCH, "Hello", attachments=(path := written(name, make())))
     assert (verdict.degraded, statuses(verdict)) == (True, ["rejected"])
     assert cause in (await read_file(path, 30)).gap
+
+
+async def test_the_log_gives_the_cause_of_a_gap_and_nothing_of_the_file(client, written, caplog):
+    path = written("mira.docx", with_part(docx_with(), "word/mira.xml", "<mira>"))
+    with caplog.at_level("INFO", "guardtrace"):
+        await client.evaluate(SEARCH, "Hello", attachments=path)
+    assert "Guardrail 'PII' could not read all of a file as text: a part of the Office file is" in caplog.text
+    assert "mira" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -13,6 +14,7 @@ from guardtrace._local.documents import reader
 from guardtrace._local.documents.document import MAX_BYTES, Document, Unreadable
 from guardtrace._local.documents.types import bare_type, type_from_name
 from guardtrace.errors import GuardrailError
+from guardtrace.telemetry import names
 from guardtrace.verdict import FileStatus
 
 _FILES_AT_ONCE: Final = 4
@@ -20,6 +22,8 @@ _HOLDERS: Final = ("source", "file", "image_url", "inline_data", "image", "docum
 """Where providers nest a file's fields."""
 _ENCODED: Final = ("base64", "data", "file_data", "bytes", "result")
 _LINKS: Final = ("url", "image_url", "file_url", "file_uri", "file_id")
+
+logger: Final = logging.getLogger(names.SCOPE)
 
 
 async def read_files(evaluation: Evaluation) -> dict[str, Document]:
@@ -39,6 +43,8 @@ async def read_files(evaluation: Evaluation) -> dict[str, Document]:
     files = evaluation.files
     documents = dict(zip(files.local, await asyncio.gather(*map(read, files.local.values())), strict=True))
     files.missing_extras = {key: each.missing_extra for key, each in documents.items() if each.missing_extra}
+    for gap in dict.fromkeys(each.gap for each in documents.values() if each.gap):
+        logger.info("Guardrail %r could not read all of a file as text: %s", evaluation.check.name, gap)
     return documents
 
 

@@ -22,6 +22,13 @@ _END_TAG_WITH_TEXT: Final = re.compile(r"</(?![a-z][a-z0-9:]{0,11}\s*>)[^<>]+>",
 _DATA_URL: Final = re.compile(
     r"\bdata:([\w.+-]+/[\w.+-]+)[\w;=.-]*?(?:;base64,((?:[\w+/%-]+\r?\n?)++=*)|,(.+))", re.I | re.S
 )
+_COORDINATES: Final = {
+    "d": re.compile(r"\s*[Mm][\d\s,.+eEMmZzLlHhVvCcSsQqTtAa-]*"),
+    "points": re.compile(r"[\d\s,.+eE-]*"),
+    "viewbox": re.compile(r"[\d\s,.+eE-]*"),
+}
+"""An SVG shape's attributes, whose numbers can pass for a card or phone number."""
+_SHAPES: Final = ("svg", "symbol", "marker", "pattern", "path", "glyph", "polygon", "polyline")
 _STANDARD_DOCTYPE: Final = re.compile(r'"-//W3C//[^"@]{0,50}"|"http://www\.w3\.org/[\w./-]+"')
 
 
@@ -38,6 +45,12 @@ def read_source(source: str, collector: Collector) -> None:
     collector.add_text("\n".join(filter(None, lines)))
     for tag in _END_TAG_WITH_TEXT.findall(source):  # The parser reports only an end tag's name.
         collector.add_note(tag)
+
+
+def _is_layout(tag: str, attribute: str, value: str) -> bool:
+    if tag in _SHAPES and attribute in _COORDINATES:
+        return bool(_COORDINATES[attribute].fullmatch(value))
+    return attribute.startswith("xmlns") and is_schema(value)
 
 
 class _Parser(HTMLParser):
@@ -57,7 +70,7 @@ class _Parser(HTMLParser):
         attributes = [
             name if value is None else f'{name}="{self._without_files(value)}"'
             for name, value in attrs
-            if not (name.startswith("xmlns") and is_schema(value or ""))
+            if not _is_layout(tag, name, value or "")
         ]
         if not _PLAIN_TAG.fullmatch(tag):  # Such as <ann@example.com>, whose letter case the parser drops.
             tag = (self.get_starttag_text() or "")[1 : len(tag) + 1]
