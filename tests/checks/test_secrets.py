@@ -97,6 +97,9 @@ def test_a_private_key_is_one_finding(key):
         ("<password>{}</password>", "tiger"),
         ("\u0130\u0130: my password is {}.", "Hunter2!"),
         ("**Password:** {}", "hunter2"),
+        ("my password's {}", "Summer2024!"),
+        ("password - {}", "Summer2024!"),
+        ("Server=db;User Id=app;Password={};", "abc"),
         ("mysql --password {} shop", "tiger"),
         ("curl -u ann:{} example.com", "tiger"),
     ],
@@ -140,6 +143,8 @@ def test_a_random_value_is_found_by_its_name(frame):
         *["password = self.password2", '{"password": null}', '{"password": "Enter your password"}'],
         *["The password is incorrect.", "Reset your password: https://example.com/1", "PWD=/home/ann"],
         *["sk-your-api-key-goes-right-here", "ghp_" + "x" * 36, "api_key=YOUR_OPENAI_API_KEY_HERE"],
+        *["Your password is 8-20 characters long", "The password is 6-digit", "My password is 100% right"],
+        *["Last changed password: 2024-01-02", '{"reset_password": "https://example.com/r"}'],
         *["token = request.headers.authorization", "max_tokens: 4096", "Basic internationalisation"],
         *["task-" + "a1B2" * 8, "-----BEGIN PRIVATE KEY" + "----- starts the file"],
     ],
@@ -185,6 +190,7 @@ async def test_the_check_has_findings_and_asks_no_service(evaluate, service, pad
     verdict = await evaluate(CHECK, {"to": TOKEN + " " * padding})
     assert (verdict.findings, verdict.reason) == ((Finding("Token", 7, 47),), "Found Token.")
     assert service.requests == []
+    assert "Token" in CHECK.labels
 
 
 def test_a_file_is_searched_unless_only_prompts_are_in_scope(client, tmp_path):

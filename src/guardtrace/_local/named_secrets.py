@@ -40,7 +40,7 @@ _SEPARATOR: Final = re.compile(
     rf"(?:{_VALUE_FIELD})?(?:{_QUOTE}|\*\*)?\]?[ \t]{{0,40}}+"
     rf"(?P<sign>:=|=>|=(?!=)|:(?!:)|>(?=[^<>\n]{{1,256}}+</))(?:\*\*(?= ))?"
     rf"[ \t]{{0,40}}+(?:{_YAML_BLOCK})?"
-    r"|(?:(?: (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?(?: is now| is| was|:):? )| "
+    r"|(?:(?: (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?(?: is now| is| was|['\u2019]s|:):? )| - | "
 )
 _QUOTED: Final = re.compile(
     rf"{JSON_QUOTE}([^{JSON_QUOTE}]{{1,4096}}+){JSON_QUOTE}|b?\"((?:\\\"|[^\"\n{JSON_QUOTE}]){{1,256}})\""
@@ -58,12 +58,17 @@ _KEY_VALUE: Final = re.compile(
 
 _REFERENCE: Final = re.compile(
     r"\$\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\{.*\}|\{\{.*|<.*>|%\w+%|%(?:\(\w+\))?s|[*.#x\u2022\u2026]+"
+    r"|https?://.*"
     r"|%5[Bb]\w+_\d+%5[Dd]"  # A placeholder, percent-encoded.
     r"|(?i:\W*(?:(?:your|my|the|db|new|some)[ _-]?)*(?:pass(?:w(?:or)?d)?|pwd)(?:[ _-]?here)?\W*"
     r"|\W*(?:none|null|true|false|string|redacted|hidden|required|optional)\W*)"
 )
 _CODE: Final = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[(\[{/~:].*|\w+://.*")
 _NOT_A_WORD: Final = re.compile(r"\d|[!@#$%^&*+?]\w")
+_ABOUT_A_PASSWORD: Final = re.compile(
+    r"(?i)\d\d?-(?:\d\d?|digits?|characters?)|\d{1,3}%|\d\d?:\d\d(?:[ap]m)?|\d{4}-\d\d-\d\d(?:T[\d:.+Z-]+)?"
+)
+"""A length, a share, a time or a date, as in "Your password is 8-20 characters long"."""
 _WORD: Final = re.compile(r"\d{0,4}(?:[A-Z]{1,15}|[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15})*+)?\d{0,4}")
 _PLAIN_RUN: Final = re.compile(r"\d+|[a-z]{1,24}")
 _BETWEEN_WORDS: Final = re.compile(r"[_./:=-]")
@@ -127,12 +132,13 @@ def _password(separator: re.Match[str], lower: str) -> tuple[int, int] | None:
     is_setting = is_setting and not lower.endswith((", ", "(", "  "), 0, lower.rfind("p", 0, start))
     match = (_UP_TO_SEMICOLON.match(text, start) if is_setting else None) or _UNQUOTED.match(text, start)
     value = _without_closing_punctuation(match[0]) if match else ""
-    if len(value) < 4 or _REFERENCE.fullmatch(value):
+    if len(value) < (2 if is_setting else 4) or _REFERENCE.fullmatch(value):
         return None
     if is_setting or separator["sign"] == ">":
         return start, start + len(value)
     is_variable = bool(_VARIABLE_NAME.search(text, max(0, start - 64), start))
-    if _CODE.fullmatch(value) or not (is_variable or is_option or _NOT_A_WORD.search(value)):
+    is_prose = not _NOT_A_WORD.search(value) or _ABOUT_A_PASSWORD.fullmatch(value)
+    if _CODE.fullmatch(value) or (is_prose and not is_variable and not is_option):
         return None
     return start, start + len(value)
 

@@ -17,6 +17,10 @@ class SecretsCheck(FindingCheck):
     def describe(self) -> object:
         return [_REVISION, self.applies_to]
 
+    @property
+    def labels(self) -> frozenset[str]:
+        return frozenset({"ApiKey", "Token", "PrivateKey", "Password"})
+
     def find(self, text: str) -> tuple[Finding, ...]:
         from guardtrace._local.secrets import find_secrets
 

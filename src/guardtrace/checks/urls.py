@@ -22,6 +22,10 @@ class UrlsCheck(FindingCheck):
     def describe(self) -> object:
         return [_REVISION, sorted(self.allowed), self.applies_to]
 
+    @property
+    def labels(self) -> frozenset[str]:
+        return frozenset({"URL"})
+
     def find(self, text: str) -> tuple[Finding, ...]:
         from guardtrace._local.allow_list import AllowList
 
