@@ -12,9 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardtrace import Guard, GuardrailClient, GuardrailError, MaskAction, pii
+from guardtrace._local.names.finder import NameSearch
 
 PEOPLE = pii(["Person"], local=True)
 FILLER = "The parcel left the depot in the morning and has not arrived yet. "
+MINUTES_OF_WORK = FILLER * 30_000
 
 
 def names(text):
@@ -100,37 +102,44 @@ def test_a_file_is_searched(tmp_path):
     assert [file.status for file in verdict.files] == ["flagged"]
 
 
-async def test_even_a_short_text_is_searched_off_the_event_loop(monkeypatch):
-    threads, find = [], type(PEOPLE).find
+@pytest.fixture
+def windows(monkeypatch):
+    """The thread in which each window was read."""
+    threads, read_window = [], NameSearch.read_window
     monkeypatch.setattr(
-        type(PEOPLE), "find", lambda *args: threads.append(threading.get_ident()) or find(*args)
+        NameSearch, "read_window", lambda self: threads.append(threading.get_ident()) or read_window(self)
     )
+    return threads
+
+
+async def test_even_a_short_text_is_searched_off_the_event_loop(windows):
     assert not await GuardrailClient().evaluate(PEOPLE, "I am Ann Lee")
-    assert len(threads) == 1
-    assert threading.get_ident() not in threads
+    assert windows
+    assert threading.get_ident() not in windows
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancelled", "sync"])
-async def test_a_search_that_nobody_waits_for_stops(monkeypatch, how):
-    ended, find = threading.Event(), type(PEOPLE).find
-
-    def watched(*args):
-        try:
-            return find(*args)
-        finally:
-            ended.set()
-
-    monkeypatch.setattr(type(PEOPLE), "find", watched)
-    client, many_minutes_of_work = (
-        GuardrailClient(timeout=None if how == "cancelled" else 0.3),
-        FILLER * 30_000,
-    )
+async def test_a_search_that_nobody_waits_for_stops(windows, how):
+    client = GuardrailClient(timeout=None if how == "cancelled" else 1)
     evaluate = (
         client.evaluate if how != "sync" else lambda *args: asyncio.to_thread(client.evaluate_sync, *args)
     )
     with pytest.raises(TimeoutError if how == "cancelled" else GuardrailError):
-        await asyncio.wait_for(evaluate(PEOPLE, many_minutes_of_work), 0.3 if how == "cancelled" else None)
-    assert await asyncio.to_thread(ended.wait, 20)
+        await asyncio.wait_for(evaluate(PEOPLE, MINUTES_OF_WORK), 1 if how == "cancelled" else None)
+    read = len(windows)
+    await asyncio.sleep(1)
+    assert 0 < len(windows) <= read + 1
+
+
+async def test_the_default_timeout_grows_with_the_text(monkeypatch):
+    monkeypatch.setattr("guardtrace._core.evaluation.TEXT_SECONDS", 0.001)
+    assert not await GuardrailClient().evaluate(PEOPLE, f"{FILLER * 100}Please call Bob Stone.")
+
+
+async def test_a_text_that_cannot_be_read_in_time_fails_early_and_the_error_names_the_remedy():
+    with pytest.raises(GuardrailError, match="1,980,000 characters within 40 s: raise `timeout`") as raised:
+        await asyncio.wait_for(GuardrailClient(timeout=40).evaluate(PEOPLE, MINUTES_OF_WORK), 20)
+    assert raised.value.kind == "timeout"
 
 
 def test_no_connection_is_made(monkeypatch):

@@ -1,19 +1,16 @@
-"""Finds personal data by its form, and names by a model, in time linear in the text.
+"""Finds personal data by its form, in time linear in the text.
 
 Importing this loads the numbering plans and compiles the patterns, so import it only when it is needed.
 """
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from guardtrace._local import addresses, numbers, phones
 from guardtrace._local.findings import merged
 from guardtrace._local.names.store import PERSON
 from guardtrace._local.spelling import PlainText
 from guardtrace.verdict import Finding
-
-if TYPE_CHECKING:
-    from guardtrace._local.names.finder import NameFinder
 
 DETECTORS: Final[dict[str, Callable[[str], Iterable[tuple[int, int]]]]] = {
     "Email": addresses.emails,
@@ -30,15 +27,12 @@ DETECTORS: Final[dict[str, Callable[[str], Iterable[tuple[int, int]]]]] = {
 ENTITIES: Final = (*DETECTORS, PERSON)
 
 
-def find_entities(
-    text: str, entities: Iterable[str], names: "NameFinder | None" = None
-) -> tuple[Finding, ...]:
-    """The findings in order, none overlapping. `Person` is found only with `names`."""
-    detectors = DETECTORS | ({PERSON: names.find} if names else {})
+def find_entities(text: str, entities: Iterable[str]) -> tuple[Finding, ...]:
+    """The findings in order, none overlapping. `Person` is left to `names.finder`."""
     plain, wanted = PlainText(text), set(entities)
     return merged(
         Finding(entity, *plain.written_span(start, end))
-        for entity, detect in detectors.items()
+        for entity, detect in DETECTORS.items()
         if entity in wanted
         for start, end in detect(plain.text)
     )

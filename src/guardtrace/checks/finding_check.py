@@ -1,6 +1,7 @@
 """A check that searches the text and the files in this process, and says where each finding lies."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -34,16 +35,27 @@ class FindingCheck(Check):
             text = ""
         if self.is_quick(text) and not evaluation.files.answers:
             return _decision(self.find(text), [])
-        return await io.run(within(evaluation.seconds, self._search(text, evaluation)))
+        return await io.run(self._search_all(text, evaluation))
 
-    async def _search(self, text: str, evaluation: Evaluation) -> Decision:
+    def seconds_for(self, evaluation: Evaluation, characters: int) -> float:
+        """How long the evaluation may take, if its text and its files have this many characters."""
+        return evaluation.seconds
+
+    async def search(self, text: str, seconds: float, deadline: float) -> tuple[Finding, ...]:
+        """`find`, off the event loop. The evaluation's `seconds` end at the `deadline`."""
+        return await within(seconds, asyncio.to_thread(self.find, text), deadline)
+
+    async def _search_all(self, text: str, evaluation: Evaluation) -> Decision:
+        started = time.monotonic()
         evaluation.files.reject_references()
+        documents = await within(evaluation.seconds, read_files(evaluation))
+        seconds = self.seconds_for(evaluation, len(text) + sum(len(each.text) for each in documents.values()))
         in_files: list[Finding] = []
-        for key, document in (await read_files(evaluation)).items():
-            found = await asyncio.to_thread(self.find, document.text) if document.text else ()
+        for key, document in documents.items():
+            found = await self.search(document.text, seconds, started + seconds) if document.text else ()
             evaluation.files.answers[key] = status_of(document, flagged=bool(found))
             in_files += found
-        return _decision(await asyncio.to_thread(self.find, text), in_files)
+        return _decision(await self.search(text, seconds, started + seconds), in_files)
 
 
 def _decision(in_text: tuple[Finding, ...], in_files: list[Finding]) -> Decision:

@@ -1,19 +1,19 @@
 """Finds personal data without a request: names by a model, and the rest by pattern and checksum."""
 
+import asyncio
 import os
-import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
-from guardtrace._core.check import Decision
-from guardtrace._core.context import setting
-from guardtrace._core.driver import Awaiting
 from guardtrace._core.evaluation import Evaluation
 from guardtrace._core.words import spelled
+from guardtrace._local.findings import merged
 from guardtrace._local.names.store import PERSON, load_finder
+from guardtrace.checks.deadline import within
 from guardtrace.checks.finding_check import FindingCheck
-from guardtrace.errors import ConfigError
+from guardtrace.errors import ConfigError, GuardrailError
 from guardtrace.verdict import Finding
 
 if TYPE_CHECKING:
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 _REVISION: Final = 2
 """Raise it when the detectors come to find more, so that stored receipts for the old ones lapse."""
+_CHARACTERS_PER_EXTRA_SECOND: Final = 500
+"""What the default timeout grows by for names. It is several times slower than one core reads."""
+_SECONDS_TO_MEASURE: Final = 2
+_HOPELESS: Final = 3
+"""A search ends early if, at its pace so far, it needs this many times the time that is left."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,21 +45,43 @@ class LocalPiiCheck(FindingCheck):
     def find(self, text: str) -> tuple[Finding, ...]:
         from guardtrace._local.pii import find_entities
 
-        return find_entities(text, self.entities, self.names)
+        return merged([*find_entities(text, self.entities), *(self.names.find(text) if self.names else ())])
 
     def is_quick(self, text: str) -> bool:
         return self.names is None and super().is_quick(text)
 
-    async def decide(self, io: Awaiting, evaluation: Evaluation) -> Decision:
-        if self.names is None:
-            return await super().decide(io, evaluation)
-        from guardtrace._local.names.finder import abandoned
+    def seconds_for(self, evaluation: Evaluation, characters: int) -> float:
+        if self.names is None or evaluation.timeout:
+            return evaluation.seconds
+        return evaluation.seconds + characters // _CHARACTERS_PER_EXTRA_SECOND
 
-        with setting(abandoned, event := threading.Event()):
-            try:
-                return await super().decide(io, evaluation)
-            finally:
-                event.set()
+    async def search(self, text: str, seconds: float, deadline: float) -> tuple[Finding, ...]:
+        if self.names is None:
+            return await super().search(text, seconds, deadline)
+        try:
+            return await within(seconds, self._search_by_window(self.names, text, deadline), deadline)
+        except GuardrailError:
+            raise GuardrailError(
+                "timeout",
+                f"names cannot be found in {len(text):,} characters within {seconds:g} s: "
+                "raise `timeout`, or send less text",
+            ) from None
+
+    async def _search_by_window(self, names: "NameFinder", text: str, deadline: float) -> tuple[Finding, ...]:
+        """A thread cannot be cancelled, so each gets one window. Other work has its turn between them."""
+        from guardtrace._local.names.finder import NameSearch
+        from guardtrace._local.pii import find_entities
+
+        search = await asyncio.to_thread(NameSearch, names, text)
+        started = time.monotonic()
+        while await asyncio.to_thread(search.read_window):
+            spent = time.monotonic() - started
+            still_needed = spent / search.share_read - spent
+            if spent > _SECONDS_TO_MEASURE and still_needed > _HOPELESS * (deadline - time.monotonic()):
+                raise TimeoutError
+        return await asyncio.to_thread(
+            lambda: merged([*find_entities(text, self.entities), *search.findings()])
+        )
 
 
 def local_pii(

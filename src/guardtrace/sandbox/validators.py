@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from guardtrace._local.findings import labels
+from guardtrace._local.findings import labels, merged
 from guardtrace._local.functions import Outcome, TextFunction, call_async, takes_text
 from guardtrace._local.names.store import PERSON, load_finder
 from guardtrace.errors import ConfigError, GuardrailError
@@ -91,7 +91,8 @@ def find_pii(text: str, functions: Mapping[str, TextFunction | None]) -> tuple[F
     """Finds the entities that have no function. This may be slow, so it belongs in a thread."""
     from guardtrace._local import pii
 
-    return pii.find_entities(text, _own_entities(functions), _name_model(functions))
+    names = _name_model(functions)
+    return merged([*pii.find_entities(text, _own_entities(functions)), *(names.find(text) if names else ())])
 
 
 async def call_function(function: TextFunction, entities: str, text: str) -> Outcome:

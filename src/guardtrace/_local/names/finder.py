@@ -1,8 +1,6 @@
 """Runs the model over a text of any length, and joins the words that it picks into names."""
 
-import threading
 from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from typing import Final
@@ -12,12 +10,10 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 from guardtrace._local.names.spans import names_among
-from guardtrace._local.names.store import MODEL_FILE, TOKENIZER_FILE, Manifest
+from guardtrace._local.names.store import MODEL_FILE, PERSON, TOKENIZER_FILE, Manifest
 from guardtrace._local.names.words import Word, split
-from guardtrace.errors import GuardrailError
-
-abandoned: Final[ContextVar[threading.Event]] = ContextVar("guardtrace_names_abandoned")
-"""Set when nobody waits for a search any more. A thread cannot be cancelled, so each window looks at it."""
+from guardtrace._local.spelling import PlainText
+from guardtrace.verdict import Finding
 
 _WINDOW_WORDS: Final = 64
 _CONTEXT_WORDS: Final = 6
@@ -47,21 +43,23 @@ class NameFinder:
     def __deepcopy__(self, memo: object) -> "NameFinder":
         return self
 
-    def find(self, text: str) -> list[tuple[int, int]]:
-        """Where each name starts and ends. Raises `timeout` once it is `abandoned`."""
-        return list(names_among(text, self._scored(split(text))))
+    def find(self, text: str) -> tuple[Finding, ...]:
+        search = NameSearch(self, text)
+        while search.read_window():
+            pass
+        return search.findings()
 
-    def _scored(self, words: Iterator[Word]) -> Iterator[tuple[Word, float]]:
-        """Each word, with the probability that it is part of a name."""
+    def windows(self, words: Iterator[Word]) -> Iterator[list[tuple[Word, float]]]:
+        """The words of each window, with the probability that each is part of a name."""
         before: list[Word] = []
         ahead: list[Word] = []
         while ahead := ahead + list(islice(words, _WINDOW_WORDS + _CONTEXT_WORDS - len(ahead))):
-            if (event := abandoned.get(None)) and event.is_set():
-                raise GuardrailError("timeout", "the search for names was abandoned")
             is_last = len(ahead) < _WINDOW_WORDS + _CONTEXT_WORDS
             own = ahead if is_last else ahead[:_WINDOW_WORDS]
             if any(word.can_be_name for word in own):
-                yield from zip(own, self._probabilities(before + ahead)[len(before) :], strict=False)
+                yield list(zip(own, self._probabilities(before + ahead)[len(before) :], strict=False))
+            else:
+                yield [(word, 0.0) for word in own]
             before, ahead = own[-_CONTEXT_WORDS:], ahead[len(own) :]
 
     def _probabilities(self, words: Sequence[Word]) -> list[float]:
@@ -76,3 +74,25 @@ class NameFinder:
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities: list[float] = (odds[:, self._person_labels].sum(axis=1) / odds.sum(axis=1)).tolist()
         return probabilities
+
+
+class NameSearch:
+    """The search of one text, a window at a time, so that its caller can stop between two."""
+
+    def __init__(self, finder: NameFinder, text: str) -> None:
+        self.share_read = 0.0
+        self._plain = PlainText(text)
+        self._windows = finder.windows(split(self._plain.text))
+        self._scored: list[tuple[Word, float]] = []
+
+    def read_window(self) -> bool:
+        """False if none was left."""
+        if window := next(self._windows, None):
+            self._scored += [(word, probability) for word, probability in window if word.can_be_name]
+            last_word, _ = window[-1]
+            self.share_read = last_word.end / len(self._plain.text)
+        return bool(window)
+
+    def findings(self) -> tuple[Finding, ...]:
+        spans = names_among(self._plain.text, self._scored)
+        return tuple(Finding(PERSON, *self._plain.written_span(*span)) for span in spans)

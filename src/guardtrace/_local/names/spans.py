@@ -24,7 +24,7 @@ class _Compound(NamedTuple):
 
 
 def names_among(text: str, scored: Iterable[tuple[Word, float]]) -> Iterator[tuple[int, int]]:
-    """The start and end of each name, given each word's probability of being part of one."""
+    """The start and end of each name, given the words that can be part of one, each with its probability."""
     run: list[_Compound] = []
     for part in _compounds(text, scored):
         if not _is_likely(text, part, _BESIDE_A_NAME):
@@ -39,8 +39,6 @@ def names_among(text: str, scored: Iterable[tuple[Word, float]]) -> Iterator[tup
 def _compounds(text: str, scored: Iterable[tuple[Word, float]]) -> Iterator[_Compound]:
     last = None
     for word, probability in scored:
-        if not word.can_be_name:
-            continue
         part = _Compound(word.start, word.end, probability)
         if last and text[last.end : word.start] in _INSIDE_A_WORD and _belong_together(text, last, part):
             part = _Compound(last.start, word.end, max(last.probability, probability))
