@@ -1,6 +1,7 @@
 """Values as tools return them: in tables, under keys, in URLs, logs and `repr`s."""
 
 import json
+import threading
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -8,6 +9,7 @@ from stdnum import luhn
 
 from guardtrace import Guard, MaskAction, pii
 from guardtrace._local.pii import DETECTORS
+from guardtrace.guards.masker import Masker
 
 PATTERNS = pii(DETECTORS, local=True)
 VALUES = [
@@ -207,3 +209,23 @@ def test_a_masked_table_keeps_its_other_columns(client):
         [Guard(PATTERNS, action=MaskAction())], {"csv": "id,tel\n2125550123,612345678"}
     )
     assert masked == {"csv": "id,tel\n2125550123,[PhoneNumber_1]"}
+
+
+async def test_many_rows_are_searched_and_masked_off_the_event_loop(client, monkeypatch):
+    check, threads = pii(["Email"], local=True), {}
+
+    def watch(owner, name):
+        method = getattr(owner, name)
+
+        def watched(*args):
+            threads.setdefault(name, set()).add(threading.get_ident())
+            return method(*args)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(type(check), "find")
+    watch(Masker, "mask")
+    rows = [{"id": number, "to": f"user{number}@example.com"} for number in range(5_000)]
+    masked = await client.enforce(Guard(check, MaskAction()), rows)
+    assert masked[-1] == {"id": 4_999, "to": "[Email_5000]"}
+    assert threading.get_ident() not in threads["find"] | threads["mask"]

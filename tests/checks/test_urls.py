@@ -1,3 +1,4 @@
+import asyncio
 import json
 from html.parser import HTMLParser
 
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from guardtrace import ConfigError, Finding, Guard, MaskAction, urls
+from guardtrace import ConfigError, Conversation, Finding, Guard, MaskAction, urls
 
 CHECK = urls(allow=["good.com", "*.good.org", "bücher.de", "192.0.2.1", "[2001:db8::1]", "tel:"])
 UNLISTED_URLS = [
@@ -219,3 +220,20 @@ def test_masked_text_passes(client):
     masked = client.enforce_sync(guards, {"a": "![a](//evil.com/?q=1)\nevil.io and https://good.com"})
     assert masked == {"a": "![a]([URL_1])\n[URL_2] and https://good.com"}
     assert client.evaluate_sync(CHECK, masked).passed
+
+
+@pytest.mark.parametrize(
+    "link",
+    ["https://good.com/a", "[the guide](https://docs.good.org/a)", '<a href="https://good.com">it</a>'],
+)
+async def test_under_windows_an_allowed_link_passes_wherever_it_stands(client, link):
+    async def letters(text):
+        for letter in text:
+            await asyncio.sleep(0)
+            yield letter
+
+    for words_before in range(60):
+        answer = f"{'a ' * words_before}{link} {'and more ' * 20}"
+        conversation = Conversation([Guard(CHECK, stream="windows")], client=client)
+        pieces = [piece async for piece in conversation.check_stream(letters(answer))]
+        assert "".join(pieces) == answer

@@ -15,7 +15,7 @@ from guardtrace.guards.guard import Guard
 _STYLES: Final = {"passed": "green", "violated": "red", "degraded": "yellow", "error": "red"}
 _FILE_STATUSES: Final = {
     "gated": "not sent, since this guardrail takes no files here",
-    "malformed": "not all of it could be read as text, so not judged",
+    "malformed": "not all of it could be read as text, so not all was judged",
     "rejected": "rejected, so not judged",
     "unanswered": "unanswered, so not judged",
 }
