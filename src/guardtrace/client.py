@@ -42,6 +42,7 @@ class GuardrailClient:
             or the service refuses those tokens, `token` is used.
         client_secret: That application's secret.
         timeout: Seconds for a whole evaluation, with its waits and retries; by default 30, or 150 with files.
+            By default, finding names locally adds a second for each 500 characters.
         tracer_provider: Where spans go; by default the global provider.
         meter_provider: Where metrics go; by default the global provider.
         max_connections: How many each event loop may open. Further calls wait, within their timeout.

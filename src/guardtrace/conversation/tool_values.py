@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from guardtrace._core.payload import parsed
+from guardtrace._local.placeholder import PLACEHOLDER
 from guardtrace.conversation.context import GuardContext
 from guardtrace.errors import GuardrailViolation
 from guardtrace.guards.guard import Guard
 from guardtrace.guards.masker import Masker, is_value_of
-from guardtrace.guards.placeholders import PLACEHOLDER, Placeholders
+from guardtrace.guards.placeholders import Placeholders
 from guardtrace.guards.restoring import Restorer, map_strings, written
 from guardtrace.verdict import Verdict
 

@@ -6,10 +6,10 @@ gives up its placeholders when a history has a reply or a placeholder that came 
 
 from collections.abc import Iterable, Sequence
 
+from guardtrace._local.placeholder import PLACEHOLDER
 from guardtrace.conversation.context import GuardContext
 from guardtrace.conversation.history_masks import as_before_restoring
 from guardtrace.conversation.messages import Message
-from guardtrace.guards.placeholders import PLACEHOLDER
 
 
 async def forget_if_continued_elsewhere(context: GuardContext, messages: Sequence[Message]) -> None:

@@ -10,9 +10,10 @@ from guardtrace._core.files import Inline
 from guardtrace._core.payload import to_text
 from guardtrace._local.documents.document import Document
 from guardtrace._local.findings import merged
+from guardtrace._local.placeholder import PLACEHOLDER
 from guardtrace.checks.local_files import read_file
 from guardtrace.guards.known_values import Search
-from guardtrace.guards.placeholders import PLACEHOLDER, MaskedValue, Placeholders, Source
+from guardtrace.guards.placeholders import MaskedValue, Placeholders, Source
 from guardtrace.guards.replacing import replaced
 from guardtrace.verdict import Finding
 

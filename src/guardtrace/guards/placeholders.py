@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Final, Literal, NamedTuple, get_args
 
+from guardtrace._local.placeholder import PLACEHOLDER
 from guardtrace.guards.cache import BoundedCache
 from guardtrace.guards.known_values import KnownValues
 
-PLACEHOLDER: Final = re.compile(r"\[(\w{1,64})_([0-9]{1,9})\]")
 _MAX_RESERVED: Final = 9 * 10**8
 """A higher number in a text is ignored, so that the next number still fits the pattern."""
 Source = Literal["model", "context", "user"]

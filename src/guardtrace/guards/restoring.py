@@ -10,7 +10,8 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 import orjson
 
 from guardtrace._core.payload import MAX_DEPTH, fields_of, well_formed, with_fields
-from guardtrace.guards.placeholders import PLACEHOLDER, MaskedValue, Placeholders, Source
+from guardtrace._local.placeholder import PLACEHOLDER
+from guardtrace.guards.placeholders import MaskedValue, Placeholders, Source
 
 SOURCES: Final[dict[str, tuple[Source, ...]]] = {"none": (), "user": ("user",), "all": ("user", "context")}
 """Whose values each setting of `restore_in_answer` gives back."""

@@ -11,11 +11,11 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 
 from guardtrace._core.driver import Awaiting
+from guardtrace._local.placeholder import PLACEHOLDER
 from guardtrace.conversation.message_check import MessageCheck
 from guardtrace.conversation.model_call import ModelCall
 from guardtrace.errors import STOPS, ConfigError, GuardrailViolation
 from guardtrace.guards.guard import Guard
-from guardtrace.guards.placeholders import PLACEHOLDER
 from guardtrace.guards.question import inside_a_guard
 from guardtrace.guards.restoring import Restorer
 from guardtrace.langgraph._ambient import ambient, with_ambient
