@@ -146,17 +146,20 @@ class History:
         found = {
             at: each for at, each in self._receipts_of(guard)[0].items() if at not in self.unjudged_system
         }
-        masked = (
-            await mask_history(self._context, guard, self._messages, self._end, found) if guard.mask else {}
-        )
+        if guard.mask:
+            await self._mask(guard, found)
+        else:
+            for at, receipts in found.items():
+                if any(isinstance(each, Rewritten) or each is UNREAD for each in receipts):
+                    self._put(at, self._rewritten(self._messages[at], receipts))
+        self._remove([at for at, receipts in found.items() if REMOVE in receipts])
+
+    async def _mask(self, guard: Guard, receipts: dict[int, list[Receipt | None]]) -> None:
+        masked = await mask_history(self._context, guard, self._messages, self._end, receipts)
         for at in masked.keys() - set(self.unjudged_system):
             self._put(at, masked[at])
-            if any(isinstance(each, Masked) for each in found.get(at, ())):
+            if any(isinstance(each, Masked) for each in receipts.get(at, ())):
                 self._clear_masked(guard, masked[at])
-        for at in () if guard.mask else found:
-            if any(isinstance(each, Rewritten) or each is UNREAD for each in found[at]):
-                self._put(at, self._rewritten(self._messages[at], found[at]))
-        self._remove([at for at, receipts in found.items() if REMOVE in receipts])
 
     def _rewritten(self, message: Message, receipts: Sequence[Receipt | None]) -> Message:
         parts = MessageParts(self._context.format, [message])

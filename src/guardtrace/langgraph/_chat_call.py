@@ -63,15 +63,14 @@ class ChatCall(ModelCall):
 
     async def answer_restorer(self) -> Restorer | None:
         """An agent keeps the placeholders, so there the model restores only for those who listen to it."""
-        if self.agent_step and (
-            self.is_helper or self.is_streamed or not self.context.restores or not self.has_reader
-        ):
+        is_for_agent_code = self.agent_step is not None and (self.is_helper or self.is_streamed)
+        if not self.context.restores or is_for_agent_code or (self.agent_step and not self.has_reader):
             return None
         restorer = await super().answer_restorer()
         self._has_restored = restorer is not None
         return restorer
 
-    async def with_placeholders(self, reply: BaseMessage) -> BaseMessage:
+    def with_placeholders(self, reply: BaseMessage) -> BaseMessage:
         """What the model's `invoke` has returned, with the content that the guards passed."""
         if not (self._has_restored and self.checked_reply):
             return reply
@@ -81,9 +80,9 @@ class ChatCall(ModelCall):
             "content": checked.content_blocks if is_converted else checked.content,
             "additional_kwargs": checked.additional_kwargs,
         }
-        return reply.model_copy(
-            update=update | ({"tool_calls": checked.tool_calls} if self.is_structured else {})
-        )
+        if self.is_structured:
+            update["tool_calls"] = checked.tool_calls
+        return reply.model_copy(update=update)
 
     async def __aenter__(self) -> Self:
         if self.agent_step is None:
@@ -132,24 +131,27 @@ class ChatCall(ModelCall):
         if self.is_helper:
             return await self.reply_check(replies).run_and_record()
         checked = await super().check_reply(replies, started)
-        last = self.prompt.messages[-1] if self.prompt.messages else None
-        if last is not None and last.type == "tool" and last.text.startswith("Error"):
-            is_repeat = [call["name"] for each in checked for call in each.tool_calls] == [last.name]
-            was_masked = any(result.located for result in self.context.results)
-            has_placeholder = self.context.restores and any(
-                map(PLACEHOLDER.search, self.context.texts_of(checked))
-            )
-            if is_repeat and (
-                was_masked or (has_placeholder and last.name not in self.tool_names and self.agent_step)
-            ):
-                self.context.graph_run.invalid_answers += 1
-                if self.context.graph_run.invalid_answers >= _MAX_INVALID_ANSWERS:
-                    self.block_if_rewrite_broke_schema()
-                    raise ConfigError(
-                        "the answer's schema rejects a placeholder, and it is checked before values are "
-                        "restored; declare that field as a plain string"
-                    )
+        if self._repeats_masked_answer(checked):
+            self.context.graph_run.invalid_answers += 1
+            if self.context.graph_run.invalid_answers >= _MAX_INVALID_ANSWERS:
+                self.block_if_rewrite_broke_schema()
+                raise ConfigError(
+                    "the answer's schema rejects a placeholder, and it is checked before values are "
+                    "restored; declare that field as a plain string"
+                )
         return checked
+
+    def _repeats_masked_answer(self, checked: Sequence[BaseMessage]) -> bool:
+        """Whether the reply makes the call that has just been rejected again, with a placeholder in it."""
+        context, last = self.context, self.prompt.messages[-1] if self.prompt.messages else None
+        if last is None or last.type != "tool" or not last.text.startswith("Error"):
+            return False
+        if [call.name for reply in checked for call in context.format.tool_calls(reply)] != [last.name]:
+            return False
+        if any(result.located for result in context.results):
+            return True
+        is_answer = self.agent_step is not None and last.name not in self.tool_names
+        return is_answer and context.restores and any(map(PLACEHOLDER.search, context.texts_of(checked)))
 
     def block_if_rewrite_broke_schema(self) -> None:
         """For a structured answer that is not valid."""

@@ -74,12 +74,10 @@ class LangChainChunks(ChunkFormat):
         if isinstance(content := like.message.content, str):
             return _bare_chunk(like.message, text)
         block = next(each for each in content if _text_of(each))
-        place = (
-            {key: block[key] for key in ("type", "index", "id") if key in block}
-            if isinstance(block, dict)
-            else None
-        )
-        return _bare_chunk(like.message, [text if place is None else {**place, "text": text}])
+        if isinstance(block, str):
+            return _bare_chunk(like.message, [text])
+        place = {key: block[key] for key in ("type", "index", "id") if key in block}
+        return _bare_chunk(like.message, [{**place, "text": text}])
 
     def with_text(self, chunk: ChatGenerationChunk, text: str) -> ChatGenerationChunk:
         return _with_content(chunk, _map_texts(chunk.message.content, lambda _: text))

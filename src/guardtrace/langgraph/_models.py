@@ -141,15 +141,12 @@ class _Layer:
                 reply: BaseMessage = await io.call(self._base, "invoke", model, messages, given, **options)
             call.context.io = io
             if not call.has_reached_provider:
-                (reply,) = await call.check_reply([reply])
+                checked = await call.check_reply([reply])
             elif self._has_own_invoke:
-                (reply,) = await call.check_substitute([await call.with_placeholders(reply)])
-            elif call.agent_step:
-                return await call.with_placeholders(reply)
-            else:
-                return reply
-            if not call.agent_step:
-                (reply,) = await call.restored([reply])
+                checked = await call.check_substitute([call.with_placeholders(reply)])
+            else:  # The hooks have checked it, and restored it for its readers.
+                return call.with_placeholders(reply) if call.agent_step else reply
+            (reply,) = checked if call.agent_step else await call.restored(checked)
             return reply
 
         return await guarded_invoke(self._begin, io, input, config, options, invoke)
