@@ -15,8 +15,8 @@ from tests.restoring.oracle import FOREIGN, LEAK, MISSING, STORED, WRONG
 from tests.restoring.scenario import Scenario, deployed
 from tests.restoring.settings import TOOLS, Request
 
-SEEDS = [*range(18), 20, 49, 69]
-"""Each form with a store and without, and then some seeds that have found faults."""
+SEEDS = [0, 4, 5, 6, 7, 8, 10, 11, 16, 17, 18, 19, 20, 30, 39, 49, 69, 76]
+"""Each form with a store and without, each way to stream, and seeds that have found faults."""
 MUST_HAPPEN = [
     *(f"kills at a {point}" for point in ("model", "chunk", "reader", "tool", "write")),
     *(f"histories {way}" for way in ("trimmed", "summarised", "summarised by middleware")),
