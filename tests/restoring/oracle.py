@@ -190,6 +190,9 @@ class Oracle:
     def _beside_originals(self, receiver, text):
         """Each statement that arrived, with its note and what the model wrote in its place."""
         for number, arrived in notes(text):
+            if number >= len(self.notes):
+                self.fault(FOREIGN, receiver, f"this thread's model never wrote {text}")
+                continue
             note = self.notes[number]
             if [each.role for each in arrived] != [each.role for each in note.said]:
                 self.fault(BROKEN, receiver, f"{note.said} became {arrived}")
