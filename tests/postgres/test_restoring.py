@@ -15,7 +15,7 @@ from tests.restoring.oracle import FOREIGN, LEAK, MISSING, STORED, WRONG
 from tests.restoring.scenario import Scenario, deployed
 from tests.restoring.settings import TOOLS, Request
 
-SEEDS = [0, 4, 5, 6, 7, 8, 10, 11, 16, 17, 18, 19, 20, 30, 39, 49, 69, 76]
+SEEDS = [0, 4, 5, 6, 7, 8, 10, 11, 16, 17, 18, 19, 20, 30, 39, 49, 69, 76, 9038]
 """Each form with a store and without, each way to stream, and seeds that have found faults."""
 MUST_HAPPEN = [
     *(f"kills at a {point}" for point in ("model", "chunk", "reader", "tool", "write")),
