@@ -5,6 +5,7 @@ those points.
 """
 
 import asyncio
+import contextvars
 import logging
 import multiprocessing
 import os
@@ -49,19 +50,29 @@ def _serve(pipe, database, environment):
 
     os.environ.update(environment)
     logging.getLogger("guardtrace").setLevel(logging.ERROR)
-    lock = threading.Lock()
+    lock, request = threading.Lock(), None
+    askers_request = contextvars.ContextVar("request")
 
     def ask(*event):
+        """A run that fails may leave a parallel tool call running, which is no part of the next request."""
+        nonlocal request
         with lock:
+            if askers_request.get(request) is not request:
+                raise RuntimeError("its request has ended")
             pipe.send(event)
-            return pipe.recv()
+            answer = pipe.recv()
+            request = answer if event[0] == "end" else request
+            return answer
 
     with asyncio.Runner() as runner:
-        applications = Applications(ask, database, runner.run)
+        applications = Applications(
+            ask, database, lambda work: runner.run(work, context=contextvars.copy_context())
+        )
         request = pipe.recv()
         while True:
+            askers_request.set(request)
             try:
                 result = applications.handle(request)
             except Exception:
                 result = {"error": traceback.format_exc()}
-            request = ask("end", result)
+            ask("end", result)
